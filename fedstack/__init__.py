@@ -1,0 +1,1 @@
+"""Vertical federated learning: banks train one stacked model without pooling their data."""

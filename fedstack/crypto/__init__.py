@@ -1,0 +1,1 @@
+"""Paillier, blind RSA and the arithmetic under them. Knows no network."""

@@ -1,0 +1,1 @@
+"""Folds, and the models that combine the base learners."""

@@ -1,0 +1,25 @@
+"""Failures that are shown without a traceback. Their text never leaves the role that raised it."""
+
+
+class FedstackError(Exception):
+    """A failure with a known cause."""
+
+    exit_status = 1
+
+
+class InputError(FedstackError):
+    """Bad data or settings, which the user can mend."""
+
+    exit_status = 2
+
+
+class ProtocolError(FedstackError):
+    """A peer sent something that does not belong at this step."""
+
+
+class PeerError(FedstackError):
+    """Another role failed, stalled or could not be reached."""
+
+    def __init__(self, role: str, message: str) -> None:
+        super().__init__(message)
+        self.role = role

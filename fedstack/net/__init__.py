@@ -1,0 +1,1 @@
+"""Typed messages between roles, over mutual TLS. Knows no mathematics."""

@@ -1,0 +1,1 @@
+"""A role's life, and the launcher of local runs."""

@@ -1,0 +1,1 @@
+"""Joint operations on private data."""

@@ -1,0 +1,70 @@
+"""Strict settings, and errors that name the file and the setting."""
+
+import difflib
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, ValidationInfo
+
+from fedstack.errors import InputError
+
+
+def _beside_the_file(path: Path, info: ValidationInfo) -> Path:
+    folder: Path = (info.context or {}).get("folder", Path())
+    return folder / path.expanduser()
+
+
+FilePath = Annotated[Path, Field(strict=False), AfterValidator(_beside_the_file)]
+
+
+class Settings(BaseModel):
+    """A table of settings. Unknown names and values of the wrong type are errors."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], source: str, folder: Path = Path()) -> Self:
+        """Check `values`. Errors start with `source`; paths are relative to `folder`."""
+        try:
+            return cls.model_validate(dict(values), context={"folder": folder})
+        except ValidationError as error:
+            problems = dict.fromkeys(cls._explain(problem) for problem in error.errors())
+            raise InputError(f"{source}: {'; '.join(problems)}") from None
+
+    @classmethod
+    def _explain(cls, problem: Mapping[str, Any]) -> str:
+        name = ".".join(str(part) for part in problem["loc"])
+        if problem["type"] == "extra_forbidden":
+            close = difflib.get_close_matches(name, cls._names(), n=1)
+            return f"unknown setting {name}" + (f" (did you mean {close[0]}?)" if close else "")
+        if problem["type"] == "missing":
+            return f"the setting {name} is missing"
+        if problem["type"] == "value_error":
+            return f"{name}{': ' if name else ''}{problem['ctx']['error']}"
+        return f"{name} = {problem['input']!r}: {problem['msg'][0].lower()}{problem['msg'][1:]}"
+
+    @classmethod
+    def _names(cls) -> list[str]:
+        names = list(cls.model_fields)
+        for table, field in cls.model_fields.items():
+            if isinstance(field.default, Settings):
+                names += [f"{table}.{name}" for name in field.default._names()]
+        return names
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
