@@ -1,1 +1,6 @@
 """Typed messages between roles, over mutual TLS. Knows no mathematics."""
+
+import os
+
+# gRPC's core logs every failed handshake to standard error, and reads this once, on import.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")

@@ -1,0 +1,61 @@
+"""What travels on a stream: one `Hello` each way, then frames."""
+
+from typing import Annotated, TypeVar
+
+import msgspec
+
+from fedstack.net.failures import Failure, Text
+
+MAX_MESSAGE_BYTES = 2**31
+CHUNK_BYTES = 2**19
+STEPS_PER_FRAME = 256
+# A chunk, and the most that labels of four-byte characters can add. gRPC refuses more unread.
+MAX_FRAME_BYTES = 2**21
+
+
+class Hello(msgspec.Struct, frozen=True):
+    """Every version must be able to read this, or the mismatch could not be explained."""
+
+    version: int
+
+
+class Header(msgspec.Struct, frozen=True, array_like=True):
+    kind: Text
+    size: Annotated[int, msgspec.Meta(ge=1)]
+    reason: Text
+
+
+class Frame(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
+    """An empty frame is a heartbeat, of one byte."""
+
+    header: Header | None = None
+    """Starts a message."""
+    chunk: memoryview | None = None
+    steps: tuple[Text | None, ...] = ()
+    """The labels of the steps taken since the last frame."""
+    freed: Annotated[int, msgspec.Meta(ge=0)] = 0
+    """The bytes of backlog taken by `receive` since the last frame."""
+    stage: Text | None = None
+    """Sent when it changes, so that a killed role's stage is known."""
+    stuck: bool = False
+    """The sender has been waiting for a while, with nothing arriving."""
+    closing: bool = False
+    """No more messages follow."""
+    last: bool = False
+    """No more frames follow. Without a `failure`, the sender has finished the job."""
+    failure: Failure | None = None
+
+
+T = TypeVar("T", Hello, Frame)
+
+
+def pack(frame: Hello | Frame) -> bytes:
+    return msgspec.msgpack.encode(frame)
+
+
+def unpack(raw: bytes, kind: type[T]) -> T:
+    """Raises ValueError unless `raw` is well formed."""
+    try:
+        return msgspec.msgpack.decode(raw, type=kind)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
