@@ -1,7 +1,7 @@
 """The party file, which is private to its bank."""
 
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator
 
@@ -27,7 +27,28 @@ class Privacy(Settings):
         return bands
 
 
-class Party(Settings):
+class Reading(Settings):
+    """What a file does not say about itself."""
+
+    encoding: str = "utf-8"
+    sheet: str | None = None
+    decimal: Literal[".", ","] | None = None
+    missing: Columns = Field(default_factory=list)
+
+    @field_validator("encoding")
+    @classmethod
+    def _is_known(cls, encoding: str) -> str:
+        try:
+            "a".encode(encoding)
+        except (LookupError, ValueError):
+            raise ValueError(
+                f'{encoding!r} is not a text encoding; common ones are "utf-8", "gb18030", '
+                '"cp1252" and "utf-16"'
+            ) from None
+        return encoding
+
+
+class Party(Reading):
     """Where a bank's table is, and what its columns mean."""
 
     data: FilePath

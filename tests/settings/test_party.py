@@ -26,6 +26,9 @@ def test_defaults_are_the_safe_ones(tmp_path):
         ("[privacy]\ndisclose_bands = true", "privacy.disclose_bands = True"),
         ("[privacy]\ndisclose_bands = 1", "one band cannot be split"),
         ("[privacy]\nscore_step = nan", "privacy.score_step"),
+        ('encoding = "ansi-ish"', "encoding: 'ansi-ish' is not a text encoding"),
+        ('encoding = "base64"', "is not a text encoding"),
+        ('decimal = ";"', "decimal = ';'"),
         ("label = ", "not valid TOML"),
     ],
 )

@@ -1,0 +1,182 @@
+"""Standardised columns for linear models."""
+
+import logging
+import math
+from typing import Self
+
+import msgspec
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fedstack.data import limits
+from fedstack.data.groups import Groups, is_numeric, report_dropped
+from fedstack.data.messages import counted, shown
+
+log = logging.getLogger(__name__)
+
+Floats = NDArray[np.float64]
+
+_ORDINARY = 4  # interquartile ranges from the median: 5.4 deviations of a normal column
+
+
+class _Part(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    source: str
+
+
+class Scaled(_Part, frozen=True, tag="scaled"):
+    """A numeric column: imputed, clipped and standardised."""
+
+    median: float
+    radius: float | None  # values are clipped to this distance from the median
+    mean: float  # less the median, so that 1e12 + 0.001 keeps its digits
+    deviation: float
+
+    @property
+    def names(self) -> list[str]:
+        return [self.source]
+
+    def write(self, cells: pd.Series, out: Floats) -> None:
+        offsets = np.nan_to_num(cells.to_numpy(np.float64) - self.median)
+        if self.radius is not None:
+            offsets = offsets.clip(-self.radius, self.radius)
+        out[:, 0] = (offsets - self.mean) / self.deviation
+
+
+class Missing(_Part, frozen=True, tag="missing"):
+    """Whether a numeric column is missing."""
+
+    share: float
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{self.source}=(missing)"]
+
+    def write(self, cells: pd.Series, out: Floats) -> None:
+        out[:, 0] = _indicator(cells.isna().to_numpy(), self.share)
+
+
+class OneHot(_Part, frozen=True, tag="one_hot"):
+    """An indicator for each group of a categorical column."""
+
+    groups: Groups
+    shares: list[float]
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{self.source}={name}" for name in self.groups.names]
+
+    def write(self, cells: pd.Series, out: Floats) -> None:
+        codes = self.groups.codes(cells)
+        for code, share in enumerate(self.shares):
+            out[:, code] = _indicator(codes == code, share)
+        # With no merged group to join, a new category is scored as the average of all.
+        out[codes == len(self.shares)] = 0
+
+
+def _indicator(rows: NDArray[np.bool_], share: float) -> Floats:
+    return (rows - share) / math.sqrt(share * (1 - share))
+
+
+class Encoder(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Gives columns of mean 0 and population standard deviation 1 on the training rows."""
+
+    parts: list[Scaled | Missing | OneHot]
+
+    @classmethod
+    def fit(cls, features: pd.DataFrame, min_rows: int) -> Self:
+        """No column will set apart fewer than `min_rows` of these rows."""
+        parts: list[Scaled | Missing | OneHot] = []
+        for name in features.columns:
+            cells = features[name]
+            found = (_numeric if is_numeric(cells) else _categorical)(name, cells, min_rows)
+            if not found:
+                report_dropped(name, cells.nunique(dropna=False) < 2, min_rows, "linear models")
+            parts += found
+        encoder = cls(parts)
+        limits.check_encoded(len(features), len(encoder.names), cell_bytes=8)
+        return encoder
+
+    @property
+    def names(self) -> list[str]:
+        return [name for part in self.parts for name in part.names]
+
+    @property
+    def sources(self) -> list[str]:
+        return [part.source for part in self.parts for _ in part.names]
+
+    def transform(self, features: pd.DataFrame) -> Floats:
+        """Rows by columns."""
+        limits.check_encoded(len(features), len(self.names), cell_bytes=8)
+        out = np.empty((len(features), len(self.names)), order="F")
+        start = 0
+        for part in self.parts:
+            stop = start + len(part.names)
+            part.write(features[part.source], out[:, start:stop])
+            start = stop
+        return np.ascontiguousarray(out)
+
+
+def _categorical(name: str, cells: pd.Series, min_rows: int) -> list[Scaled | Missing | OneHot]:
+    groups = Groups.fit(cells, min_rows)
+    if len(groups.names) < 2:
+        return []
+    return [OneHot(name, groups, (np.bincount(groups.codes(cells)) / len(cells)).tolist())]
+
+
+def _numeric(name: str, cells: pd.Series, min_rows: int) -> list[Scaled | Missing | OneHot]:
+    # Sorted, so that sums round the same way in any row order.
+    known = np.sort(cells.dropna().to_numpy(np.float64))
+    absent = len(cells) - len(known)
+    if len(known) < min_rows:
+        return []
+    parts: list[Scaled | Missing | OneHot] = []
+    if scaled := _scaled(name, known, absent, min_rows):
+        parts.append(scaled)
+    if absent >= min_rows:
+        parts.append(Missing(name, absent / len(cells)))
+    elif absent and parts:
+        log.warning(
+            f"column {shown(name)}: {counted(absent, 'missing value')} set to the median, too few "
+            "for an indicator"
+        )
+    return parts
+
+
+def _scaled(name: str, known: Floats, absent: int, min_rows: int) -> Scaled | None:
+    median = float(np.median(known))
+    offsets = np.concatenate([known - median, np.zeros(absent)])
+    # A difference in the last bits, as between 0.1 + 0.2 and 0.3, is no difference.
+    differing = np.count_nonzero(np.abs(offsets) > 2 * np.spacing(abs(median)))
+    if differing < min_rows:
+        return None
+    radius = _radius(offsets, min_rows)
+    if radius is not None:
+        log.warning(
+            f"column {shown(name)}: {counted(np.count_nonzero(np.abs(offsets) > radius), 'row')} "
+            f"would stand out, so linear models clip it to {median:.6g} ± {radius:.6g}"
+        )
+        offsets = offsets.clip(-radius, radius)
+    unit = float(np.abs(offsets).max())  # squares of 1e-200 would underflow
+    offsets /= unit
+    return Scaled(name, median, radius, float(offsets.mean()) * unit, float(offsets.std()) * unit)
+
+
+def _radius(offsets: Floats, min_rows: int) -> float | None:
+    """The widest clip at which no row has over 1 / min_rows of the sum of squares, if needed.
+
+    That is the share of a row in the smallest group allowed, so a column shows no more of one row
+    than such a group's indicator does. Fewer than `min_rows` rows are ever clipped. In a small
+    table even a normal column has larger shares, so values near the bulk are left alone.
+    """
+    distances = np.sort(np.abs(offsets))[::-1]
+    unit = distances[min_rows - 1]
+    # The answer is under sqrt(rows) units, so capping there changes nothing and avoids overflow.
+    squares = (np.minimum(distances, 2 * math.sqrt(len(offsets)) * unit) / unit) ** 2
+    # With k rows clipped to r, r² min_rows = k r² + the sum of the other squares.
+    others = np.cumsum(squares[::-1])[::-1][:min_rows]
+    allowed = others / np.arange(min_rows, 0, -1)
+    clipped = int(np.argmax(squares[:min_rows] <= allowed * (1 + 1e-9)))
+    lower, upper = np.quantile(offsets, [0.25, 0.75])
+    radius = float(max(math.sqrt(allowed[clipped]) * unit, _ORDINARY * (upper - lower)))
+    return radius if clipped and radius < distances[0] else None

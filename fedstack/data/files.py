@@ -1,0 +1,207 @@
+"""Opens delimited text, xlsx workbooks and Parquet files."""
+
+import csv
+import datetime
+import logging
+import re
+import warnings
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from fedstack.data import layout, limits
+from fedstack.data.grid import Grid, fold
+from fedstack.data.layout import Record
+from fedstack.data.messages import listed, shown
+from fedstack.errors import InputError
+from fedstack.settings.party import Reading
+
+log = logging.getLogger(__name__)
+
+_SEPARATORS = "\t;|,"  # on a tie the first wins, as a comma may also be a decimal mark
+_EXACT = 1e15  # spreadsheets keep 15 digits; larger numbers are written with an exponent
+_OTHER_FORMATS = {".xls", ".xlsb", ".ods", ".numbers", ".zip", ".gz", ".json", ".pdf", ".sas7bdat"}
+
+
+def read_grid(path: Path, reading: Reading, names: Sequence[str] = ()) -> Grid:
+    """The table in a file. `names` are expected columns, which help to find the header."""
+    suffix = path.suffix.lower()
+    if suffix in _OTHER_FORMATS:
+        raise InputError(f"{path}: {suffix} files are not read; save it as CSV, xlsx or Parquet")
+    try:
+        limits.check_bytes(str(path), path.stat().st_size)
+        if suffix in (".xlsx", ".xlsm"):
+            return _workbook(path, reading.sheet, names)
+        if suffix in (".parquet", ".pq"):
+            return _parquet(path)
+        return _text(path, reading.encoding, names)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+
+
+def _text(path: Path, encoding: str, names: Sequence[str]) -> Grid:
+    try:
+        with path.open(encoding=encoding, newline="") as file:
+            lines = _lines(str(path), file)
+            head = [line.removeprefix("\ufeff") for line in islice(lines, layout.HEAD)]
+            if any("\0" in line for line in head):
+                raise UnicodeError
+            separator = max(_SEPARATORS, key=lambda mark: _fit(head, mark, names))
+            records = _records(str(path), chain(head, lines), separator)
+            return layout.from_records(str(path), records, names, separator)
+    except UnicodeError:
+        raise InputError(
+            f"{path} is not {encoding} text; save it as UTF-8, or set encoding in the party file, "
+            'such as encoding = "gb18030" (Chinese), "cp1252" (Western European) or "utf-16"'
+        ) from None
+
+
+def _lines(source: str, file: TextIO) -> Iterator[str]:
+    while line := file.readline(limits.MAX_LINE):
+        if len(line) == limits.MAX_LINE:
+            raise InputError(f"{source}: a line reaches the limit of {len(line):,} characters")
+        yield line
+
+
+def _fit(head: list[str], separator: str, names: Sequence[str]) -> tuple[bool, int, int]:
+    """Whether a separator shows the expected names; then how even and wide it makes the rows."""
+    try:
+        rows = [row for row in csv.reader(head, delimiter=separator, skipinitialspace=True) if row]
+    except csv.Error:
+        return False, 0, 0
+    widths = Counter(len(row) for row in rows if len(row) > 1)
+    count, width = max(((count, width) for width, count in widths.items()), default=(0, 0))
+    named = layout.named_header(rows, names) is not None
+    # In a file of one column nothing is separated, and a comma is the natural thing to report.
+    return named, count, width or separator == ","
+
+
+def _records(source: str, lines: Iterable[str], separator: str) -> Iterator[Record]:
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    start = 1
+    try:
+        for cells in reader:
+            yield start, cells
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(
+            f"{source}, line {start}: a quote is not closed where its cell ends, or a cell is "
+            f'too long ({error}); write a quote inside a quoted cell as ""'
+        ) from None
+
+
+def _workbook(path: Path, sheet: str | None, names: Sequence[str]) -> Grid:
+    import openpyxl  # 0.2 s, which readers of CSV need not pay
+
+    fractions: set[str] = set()
+    with path.open("rb") as file, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about styles and extensions, which are not read
+        try:
+            limits.check_bytes(str(path), sum(p.file_size for p in zipfile.ZipFile(file).filelist))
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+            chosen = _choose_sheet(str(path), book.worksheets, sheet, names)
+            grid = layout.from_records(str(path), _sheet_records(chosen, fractions), names, None)
+        except (InputError, MemoryError):
+            raise
+        except Exception as error:  # openpyxl lets through whatever a damaged part provokes
+            raise InputError(
+                f"{path} is not a readable xlsx workbook ({shown(str(error))}); if it has a "
+                "password, or is another format under this name, save it again"
+            ) from None
+    columns = [replace(c, typed=bool(c.cells.isin(fractions).any())) for c in grid.columns]
+    return replace(grid, columns=columns)
+
+
+def _choose_sheet(source: str, sheets: list[Any], name: str | None, names: Sequence[str]) -> Any:
+    if name is not None:
+        for sheet in sheets:
+            if fold(sheet.title) == fold(name):
+                return sheet
+        titles = listed(sheet.title for sheet in sheets)
+        raise InputError(f"{source} has no sheet {shown(name)}; set sheet to one of {titles}")
+    heads = {
+        sheet: [cells for _, cells in islice(_sheet_records(sheet, set()), layout.HEAD)]
+        for sheet in sheets
+        if sheet.sheet_state == "visible"
+    }
+    used = [sheet for sheet, head in heads.items() if any(map(layout.filled, head))]
+    likely = [sheet for sheet in used if layout.named_header(heads[sheet], names) is not None]
+    candidates = likely or used or sheets[:1]
+    if len(candidates) > 1:
+        titles = listed(sheet.title for sheet in candidates)
+        raise InputError(f"{source} has several sheets; set sheet to one of {titles}")
+    return candidates[0]
+
+
+def _sheet_records(sheet: Any, fractions: set[str]) -> Iterator[Record]:
+    """Adds to `fractions` the stored numbers that, as text, could be taken for thousands."""
+    sheet.reset_dimensions()  # some writers state a wrong size
+    for line, row in enumerate(sheet.iter_rows(), 1):
+        cells = []
+        for cell in row:
+            value = cell.value
+            if isinstance(value, datetime.datetime):
+                text = str(value).removesuffix(" 00:00:00")
+            elif isinstance(value, bool) or not isinstance(value, int | float):
+                text = "" if value is None else str(value)
+            elif abs(value) >= _EXACT:
+                text = np.format_float_scientific(value, trim="-")
+            elif value == int(value):
+                # A format of 00000 is how a sheet shows the ID 00123.
+                padded = re.fullmatch("0+", cell.number_format or "")
+                text = str(int(value)).zfill(len(padded[0]) if padded else 0)
+            else:
+                text = repr(value)
+                if text[-4:-3] == ".":
+                    fractions.add(text)
+            cells.append(text)
+        while cells and not cells[-1]:
+            cells.pop()
+        yield line, cells
+
+
+def _parquet(path: Path) -> Grid:
+    import pyarrow.parquet as pq
+
+    try:
+        with path.open("rb") as stream:
+            file = pq.ParquetFile(stream)
+            about = file.metadata
+            limits.check_shape(str(path), about.num_rows, about.num_columns)
+            groups = map(about.row_group, range(about.num_row_groups))
+            limits.check_bytes(str(path), sum(group.total_byte_size for group in groups))
+            table = file.read()
+    except pa.ArrowException as error:
+        raise InputError(f"{path} is not a readable Parquet file ({shown(str(error))})") from None
+    header = table.column_names
+    arrays = (_as_text(str(path), *pair) for pair in zip(header, table.columns, strict=True))
+    grid = layout.from_arrays(str(path), header, arrays, range(1, len(table) + 1), None)
+    typed = {
+        fold(field.name)
+        for field in table.schema
+        if pa.types.is_floating(field.type) or pa.types.is_decimal(field.type)
+    }
+    return replace(grid, columns=[replace(c, typed=fold(c.name) in typed) for c in grid.columns])
+
+
+def _as_text(source: str, name: str, values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Arrow writes the shortest digits that give the same float back."""
+    try:
+        text = values.cast(pa.large_string())
+    except pa.ArrowException:
+        log.warning(f"{source}: column {shown(name)} holds neither text nor numbers; read as empty")
+        return pa.nulls(len(values), pa.large_string())
+    if values.type == pa.float64():
+        # Arrow would give a phone number an exponent, as if it had lost digits.
+        whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), _EXACT))
+        integers = pc.if_else(whole, values, 0.0).cast(pa.int64()).cast(pa.large_string())
+        return pc.if_else(whole, integers, text)
+    return text

@@ -1,0 +1,61 @@
+"""Categories, with the rare ones merged so that no group is small enough to single rows out."""
+
+import logging
+from typing import Self
+
+import msgspec
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fedstack.data.messages import shown
+
+log = logging.getLogger(__name__)
+
+
+def is_numeric(cells: pd.Series) -> bool:
+    return pd.api.types.is_numeric_dtype(cells)
+
+
+def _text(cells: pd.Series) -> "pd.Series[str]":
+    return cells.astype("str").fillna("")
+
+
+class Groups(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The kept categories in order, then one group for all others if any were merged."""
+
+    kept: list[str]  # "" stands for missing, which is a category like any other
+    merged: bool
+
+    @classmethod
+    def fit(cls, cells: pd.Series, min_rows: int, most: int | None = None) -> Self:
+        """At most `most` groups, each of `min_rows` rows or more unless there is only one."""
+        counts = _text(cells).value_counts()
+        ranked = sorted(zip((-counts).tolist(), counts.index.tolist(), strict=True))
+        sizes = [-size for size, _ in ranked]
+        keep = sum(size >= min_rows for size in sizes)
+        if most is not None and keep + (keep < len(sizes)) > most:
+            keep = most - 1
+        if keep and 0 < sum(sizes[keep:]) < min_rows:
+            keep -= 1  # the smallest kept category is large enough to hide them
+        if 0 < keep < len(sizes):
+            log.warning(
+                f"column {shown(str(cells.name))}: the {len(sizes) - keep:,} rarest of "
+                f"{len(sizes):,} categories are merged into one of {sum(sizes[keep:]):,} rows"
+            )
+        return cls(sorted(name for _, name in ranked[:keep]), keep < len(sizes))
+
+    @property
+    def names(self) -> list[str]:
+        return [name or "(missing)" for name in self.kept] + ["(other)"] * self.merged
+
+    def codes(self, cells: pd.Series) -> NDArray[np.intp]:
+        """Each row's group. Any category that was not kept gets `len(kept)`."""
+        of_row, distinct = _text(cells).factorize()
+        codes = pd.Index(self.kept, dtype="str").get_indexer(pd.Index(distinct))
+        return np.where(codes < 0, len(self.kept), codes).take(of_row)
+
+
+def report_dropped(name: str, constant: bool, min_rows: int, models: str) -> None:
+    cause = "is constant" if constant else f"sets no group of {min_rows:,} rows apart from another"
+    log.warning(f"column {shown(name)} {cause} in the training rows; {models} leave it out")

@@ -1,0 +1,83 @@
+"""Customer IDs: text that must mean the same at every bank."""
+
+import logging
+import unicodedata
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from fedstack.data.grid import Column, Grid, Mask
+from fedstack.data.messages import counted, listed, shown
+from fedstack.errors import InputError
+
+log = logging.getLogger(__name__)
+
+IdCase = Literal["ignore", "exact"]
+
+_EXPORT_AGAIN = "export the table again with this column as text"
+
+
+def make_keys(columns: Sequence[Column], id_case: IdCase) -> list[str]:
+    """One key a row. Parts carry their lengths, so ("1", "23") is not ("12", "3")."""
+    parts = [_normalised(column, id_case) for column in columns]
+    if len(parts) == 1:
+        return parts[0]
+    return ["".join(f"{len(part)}:{part}" for part in row) for row in zip(*parts, strict=True)]
+
+
+def _normalised(column: Column, id_case: IdCase) -> list[str]:
+    cells = column.cells
+    # The plus sign tells this from a hexadecimal ID such as 12e45.
+    mangled = cells.str.fullmatch(r"-?[0-9]([.,][0-9]+)?[eE]\+[0-9]+").to_numpy()
+    if mangled.any():
+        raise column.error(
+            mangled, f"is an ID that a spreadsheet has mangled into a number; {_EXPORT_AGAIN}"
+        )
+    long = cells.str.fullmatch(r"[0-9]{16,}").to_numpy()
+    # Ten real IDs all end so by a chance of 1e-10 at most.
+    if long.sum() >= 10 and cells[long].str.fullmatch(r"[0-9]{15}0+").all():
+        raise column.error(
+            long,
+            "and all other long IDs end in zeros: a spreadsheet has mangled them by keeping "
+            f"15 digits; {_EXPORT_AGAIN}",
+        )
+    if cells.str.fullmatch(r"-?[0-9]{1,15}[.,]0").all():
+        log.warning(f"{column.source}: the .0 that ends each {shown(column.name)} is ignored")
+        cells = cells.str.slice(stop=-2)
+    texts = cells.tolist()
+    if not cells.str.isascii().all():
+        texts = [unicodedata.normalize("NFKC", text) for text in texts]
+    return [text.casefold() for text in texts] if id_case == "ignore" else texts
+
+
+def repeats(grid: Grid, columns: Sequence[Column], keys: list[str]) -> Mask:
+    """Rows that are copies of an earlier one. Any other repeated ID is an error."""
+    copies = np.zeros(len(keys), dtype=bool)
+    index = pd.Series(keys, dtype="str")
+    shared = index.duplicated(keep=False).to_numpy()
+    if not shared.any():
+        return copies
+    rows = pd.DataFrame({n: column.cells[shared] for n, column in enumerate(grid.columns)})
+    copies[shared] = rows.duplicated().to_numpy()
+    clashing = index[shared & ~copies]
+    clashing = clashing[clashing.duplicated(keep=False)]
+    if clashing.empty:
+        log.warning(f"{grid.where(copies)}: {counted(copies.sum(), 'duplicate row')} counted once")
+        return copies
+    first = (index == clashing.iloc[0]).to_numpy()
+    cells = (column.cells[first] for column in columns)
+    spellings = list(dict.fromkeys(", ".join(row) for row in zip(*cells, strict=True)))
+    others = clashing.nunique() - 1
+    likewise = f" (likewise {counted(others, 'other ID')})" if others else ""
+    place = f"{grid.where(first)}, column {listed(column.name for column in columns)}"
+    if len(spellings) > 1 and len({spelling.casefold() for spelling in spellings}) == 1:
+        raise InputError(
+            f"{place}: the IDs {listed(spellings)} differ only in case{likewise}; if they are "
+            'different customers, set id_case = "exact" in the job file'
+        )
+    raise InputError(
+        f"{place}: the ID {shown(spellings[0])} is on rows that differ{likewise}; keep one row "
+        "for each customer, or list more columns under id"
+    )

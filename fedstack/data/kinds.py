@@ -1,0 +1,94 @@
+"""What a column holds."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import pandas as pd
+
+from fedstack.data.files import read_grid
+from fedstack.data.grid import Column
+from fedstack.data.numbers import Numbers
+from fedstack.settings.party import Reading
+
+Kind = Literal["numeric", "categorical", "date", "text", "id", "empty"]
+
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_TIME = r"\d{1,2}:\d\d(:\d\d([.,]\d+)?)? ?([ap]m)? ?(z|utc|[-+]\d\d:?(\d\d)?)?"
+_DAYS = (
+    r"\d{4}[-/.]\d{1,2}[-/.]\d{1,2}",
+    r"\d{1,2}[-/.] ?\d{1,2}[-/.] ?(\d\d|\d{4})",
+    r"(19|20)\d\d[-/](0?[1-9]|1[0-2])|(0?[1-9]|1[0-2])[-/](19|20)\d\d",
+    rf"(\d{{1,2}}(st|nd|rd|th|\.)?[-/ ]?)?{_MONTH}[-/, ]*\d{{2,4}}",
+    rf"\d{{1,4}}[-/ ]{_MONTH}",
+    rf"{_MONTH} \d{{1,2}}(st|nd|rd|th)?,? \d{{4}}",
+    r"\d{4}年\d{1,2}月(\d{1,2}日)?",
+)
+_DATE = rf"(?i)([a-z]{{3,9}}, )?({'|'.join(_DAYS)})([t ,:]+{_TIME})?|{_TIME}"
+_ID_NAME = re.compile(r"(?i:(^|[^a-z])(id|idx|key|no|number)\.?$)|[a-z]I[dD]$|[号號]码?$")
+_FEW = 20  # so few distinct values say nothing about whether a column repeats itself
+
+
+@dataclass(frozen=True)
+class ColumnInfo:
+    """A column as `inspect_file` found it."""
+
+    name: str
+    kind: Kind
+    missing: int
+    distinct: int
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """A table read without a party file."""
+
+    columns: list[ColumnInfo]
+    cells: pd.DataFrame  # trimmed text, NaN where missing
+
+
+def kind_of(numbers: Numbers) -> Kind:
+    """Numbers are always "numeric" here: whether they are IDs is for a person to say."""
+    column = numbers.column
+    if column.empty.all():
+        return "empty"
+    if numbers.mostly:
+        return "numeric"
+    counts = column.cells[~column.empty].value_counts()
+    values = pd.Series(counts.index, dtype="str")
+    if counts[values.str.fullmatch(_DATE).to_numpy()].sum() > counts.sum() / 2:
+        return "date"
+    if len(counts) > _FEW and len(counts) > counts.sum() / 2:
+        words = values.str.contains(r"\s|[\u4e00-\u9fff]{4}").mean() > 0.5
+        return "id" if len(counts) > 0.95 * counts.sum() and not words else "text"
+    sentences = (values.str.count(" ") >= 5).mean() > 0.5
+    return "text" if sentences and len(counts) > 5 * _FEW else "categorical"
+
+
+def _numbers_customers(column: Column) -> bool:
+    """Distinct whole numbers, with an ID's name, leading zeros or length, or without a gap."""
+    cells = column.cells[~column.empty]
+    if cells.nunique() < 0.95 * len(cells) or not cells.str.fullmatch(r"\+?[0-9]+").all():
+        return False
+    if _ID_NAME.search(column.name) or cells.str.match(r"0[0-9]|\+?[0-9]{11}").mean() > 0.5:
+        return True
+    values = cells.astype("float64")
+    return len(cells) > _FEW and bool(values.max() - values.min() < len(cells))
+
+
+def inspect_file(path: Path, reading: Reading | None = None) -> Inspection:
+    """Reads any table and gives each column's kind, for a person to confirm."""
+    reading = reading or Reading()
+    grid = read_grid(path, reading)
+    found, cells = [], {}
+    for name in [column.name for column in grid.columns]:
+        column = grid.find(name, "").blanked(reading.missing)
+        kind = kind_of(Numbers(column))
+        cells[name] = column.cells.mask(column.empty)
+        distinct = cells[name].nunique()
+        unique = distinct == len(grid.lines) and _ID_NAME.search(name)
+        if (kind == "numeric" and _numbers_customers(column)) or (kind == "categorical" and unique):
+            kind = "id"
+        found.append(ColumnInfo(name, kind, int(column.empty.sum()), distinct))
+    return Inspection(found, pd.DataFrame(cells))

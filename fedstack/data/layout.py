@@ -1,0 +1,162 @@
+"""Finds the table among a file's records: under titles, between blank rows, above notes."""
+
+import logging
+import re
+import statistics
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from fedstack.data import limits
+from fedstack.data.grid import SPACES, Column, Grid, Mask, fold
+from fedstack.data.messages import counted, place, shown
+from fedstack.errors import InputError
+
+log = logging.getLogger(__name__)
+
+Record = tuple[int, list[str]]  # the line where it starts, and its cells
+
+HEAD = 100  # records in which the header is looked for
+_BATCH = 512  # records held as Python objects; more would only feed the garbage collector
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|summe|gesamt|合计|总计|合計|總計)\s*:?")
+# How spreadsheets are told that a cell is text: ="00123", and '=text as write_csv has it.
+_AS_TEXT = r"""^="(.*)"$|^'([-+=@0-9].*)$"""
+
+
+def filled(cells: Sequence[str]) -> int:
+    return sum(1 for cell in cells if cell.strip(SPACES))
+
+
+def named_header(rows: Sequence[list[str]], names: Sequence[str]) -> int | None:
+    """The first of the rows that hold the most of `names`, if any holds one."""
+    wanted = {fold(name) for name in names}
+    hits = [len(wanted.intersection(map(fold, row))) for row in rows] if wanted else []
+    return hits.index(max(hits)) if any(hits) else None
+
+
+def _header(source: str, head: Sequence[Record], names: Sequence[str]) -> int:
+    rows = [cells for _, cells in head]
+    if (named := named_header(rows, names)) is not None:
+        return named
+    counts = [filled(row) for row in rows]
+    if not any(counts):
+        raise InputError(f"{source} is empty")
+    usual = statistics.median_high(count for count in counts if count)
+    # A column of row numbers often has no name.
+    index = next(
+        index
+        for index, count in enumerate(counts)
+        if count and count + (count > 1 and not rows[index][0]) >= usual
+    )
+    numbers = sum(bool(re.fullmatch(r"[-+]?[\d.,]+", cell.strip())) for cell in rows[index])
+    if numbers == counts[index] or (index == 0 and numbers > counts[index] / 2):
+        raise InputError(
+            f"{source}, line {head[index][0]}: this looks like data; the table needs a header "
+            "row that names its columns"
+        )
+    return index
+
+
+def _even(
+    source: str, records: Iterator[Record], header: list[str], separator: str | None
+) -> Iterator[Record]:
+    """Records of the header's width. Any other may have its cells under the wrong names."""
+    width = len(header)
+    named = max(index for index, name in enumerate(header) if name.strip(SPACES)) + 1
+    note: Record | None = None
+
+    def uneven(line: int, cells: list[str]) -> InputError:
+        return InputError(
+            f"{source}, line {line}: {counted(len(cells), 'cell')} where the header has {width}; "
+            + (
+                f"put quotes around a value that contains {separator!r}"
+                if len(cells) > width
+                else f"the line is cut short, or an empty cell lacks its {separator!r}"
+            )
+        )
+
+    for line, cells in records:
+        if len(cells) != width or note:
+            if not filled(cells):
+                continue
+            if separator and len(cells) < named and filled(cells[1:]) == 0:
+                note = note or (line, cells)
+                continue
+            if note:
+                raise uneven(*note)
+            if separator and (len(cells) < named or filled(cells[width:])):
+                raise uneven(line, cells)
+            cells = (cells + [""] * width)[:width]
+        yield line, cells
+    if note:
+        log.warning(f"{source}, line {note[0]}: {shown(note[1][0])} is taken as a note and skipped")
+
+
+def from_records(
+    source: str, records: Iterator[Record], names: Sequence[str], separator: str | None
+) -> Grid:
+    """`names` are columns that the header is expected to have."""
+    head = list(islice((record for record in records if filled(record[1])), HEAD))
+    limits.check_shape(source, 0, max((len(cells) for _, cells in head), default=0))
+    start = _header(source, head, names)
+    header = head[start][1]
+    if start:
+        log.info(f"{source}: the header is on line {head[start][0]}; what is above is skipped")
+    body = _even(source, chain(head[start + 1 :], records), header, separator)
+    lines: list[int] = []
+    parts: list[list[pa.Array]] = [[] for _ in header]
+    while batch := list(islice(body, _BATCH)):
+        numbers, rows = zip(*batch, strict=True)
+        lines += numbers
+        limits.check_shape(source, len(lines), len(header))
+        for part, cells in zip(parts, zip(*rows, strict=True), strict=True):
+            part.append(pa.array(cells, pa.large_string()))
+    arrays = (pa.chunked_array(parts.pop(0), pa.large_string()).combine_chunks() for _ in header)
+    return from_arrays(source, header, arrays, lines, separator)
+
+
+def from_arrays(
+    source: str,
+    header: Sequence[str],
+    arrays: Iterator[pa.Array],
+    line_numbers: Sequence[int],
+    separator: str | None,
+) -> Grid:
+    """Trims the cells, and keeps the named columns and the rows that hold data."""
+    lines = np.array(line_numbers, dtype=np.int64)
+    columns = []
+    for position, (title, array) in enumerate(zip(header, arrays, strict=True), 1):
+        cells = pd.Series(array, dtype="str").fillna("").str.strip(SPACES)
+        if cells.str.startswith(("=", "'")).any():
+            cells = cells.str.replace(_AS_TEXT, r"\1\2", regex=True)
+        name = " ".join(title.strip(SPACES).split())
+        if name and not re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", name):
+            columns.append(Column(source, name, cells, lines))
+        elif (cells != "").any():
+            log.warning(f"{source}: column {position} has no name and is left out")
+    grid = Grid(source, columns, lines, separator)
+    grid = grid.keep(~_not_data(grid))
+    if not len(grid.lines):
+        raise InputError(f"{source} has no rows under its header")
+    return grid
+
+
+def _not_data(grid: Grid) -> Mask:
+    """Blank rows, the header again (as in joined exports), and totals at the end."""
+    blank = np.ones(len(grid.lines), dtype=bool)
+    repeated = np.full(len(grid.lines), len(grid.columns) > 1)
+    for column in grid.columns:
+        blank &= column.empty
+        if repeated.any():
+            repeated &= (column.cells == column.name).to_numpy()
+    skipped: Mask = blank | repeated
+    for last in np.flatnonzero(~skipped)[-1:]:
+        first = next(column for column in grid.columns if column.cells.iloc[last])
+        word = first.cells.iloc[last]
+        if _TOTAL.fullmatch(fold(word)) and (first.cells == word).sum() == 1:
+            log.warning(f"{place(grid.source, grid.lines[[last]])}: the row of totals is skipped")
+            skipped[last] = True
+    return skipped

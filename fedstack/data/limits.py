@@ -1,0 +1,58 @@
+"""How large a table may be. Each limit is checked before the work that it guards."""
+
+import os
+from pathlib import Path
+
+from fedstack.errors import InputError
+
+MAX_BYTES = 2 * 2**30  # of a file, and of a workbook or Parquet file once unpacked
+MAX_ROWS = 10_000_000
+MAX_COLUMNS = 2_000
+MAX_CELLS = 200_000_000
+MAX_LINE = 2**20  # characters
+MAX_CATEGORIES = 50_000  # in one column, before rare ones are merged
+MAX_ENCODED_COLUMNS = 5_000
+MAX_MAGNITUDE = 1e100  # sums of squares stay finite
+
+
+def check_bytes(source: str, size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(
+            f"{source} holds {size / 2**30:.1f} GiB; the limit is {MAX_BYTES / 2**30:g} GiB"
+        )
+
+
+def check_shape(source: str, rows: int, columns: int) -> None:
+    for count, limit, what in (
+        (columns, MAX_COLUMNS, "columns"),
+        (rows, MAX_ROWS, "rows"),
+        (rows * columns, MAX_CELLS, "cells"),
+    ):
+        if count > limit:
+            raise InputError(f"{source} has more than {limit:,} {what}, which is the limit")
+
+
+def check_encoded(rows: int, columns: int, cell_bytes: int) -> None:
+    remedy = "list fewer columns under features, or raise privacy.min_group to merge categories"
+    if columns > MAX_ENCODED_COLUMNS:
+        raise InputError(
+            f"the features become {columns:,} columns once encoded, and the limit is "
+            f"{MAX_ENCODED_COLUMNS:,}; {remedy}"
+        )
+    needed, memory = rows * columns * cell_bytes, _memory()
+    if needed > memory / 2:
+        raise InputError(
+            f"{rows:,} rows of {columns:,} encoded columns need {needed / 2**30:.1f} GiB, over "
+            f"half of this machine's {memory / 2**30:.1f} GiB; {remedy}"
+        )
+
+
+def _memory() -> float:
+    """Bytes of memory in this machine, or in this container if that is less."""
+    if not hasattr(os, "sysconf"):
+        return float("inf")
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    try:
+        return min(physical, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    except (OSError, ValueError):
+        return physical

@@ -1,0 +1,243 @@
+"""A bank's table, checked and typed as its party file says."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import compress
+from pathlib import Path
+from typing import Self
+
+import msgspec
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from fedstack.data import limits
+from fedstack.data.files import read_grid
+from fedstack.data.grid import Column, Grid, Mask
+from fedstack.data.ids import IdCase, make_keys, repeats
+from fedstack.data.kinds import kind_of
+from fedstack.data.messages import counted, listed, place, shown
+from fedstack.data.numbers import Numbers, implied_mark
+from fedstack.errors import InputError
+from fedstack.settings.party import Party
+
+log = logging.getLogger(__name__)
+
+_NO_FEATURE = {"date": "holds dates", "text": "holds free text", "id": "looks like an ID"}
+
+
+class Schema(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The feature columns of training, in order, and those of them that are categorical."""
+
+    columns: list[str]
+    categorical: list[str]
+
+
+@dataclass(frozen=True)
+class Table:
+    """One row a customer, in the file's order."""
+
+    source: str
+    keys: list[str]  # normalised IDs, unique
+    ids: pd.DataFrame  # the ID columns as written, trimmed
+    features: pd.DataFrame  # float64 or text; NaN where missing
+    label: NDArray[np.float64] | None
+    label_name: str | None
+    exposure: NDArray[np.float64] | None
+    lines: NDArray[np.int64]
+
+    @property
+    def schema(self) -> Schema:
+        names = list(self.features.columns)
+        return Schema(names, [name for name in names if self.features[name].dtype != np.float64])
+
+    def take(self, rows: NDArray[np.intp]) -> Self:
+        return replace(
+            self,
+            keys=[self.keys[row] for row in rows.tolist()],
+            ids=self.ids.iloc[rows].reset_index(drop=True),
+            features=self.features.iloc[rows].reset_index(drop=True),
+            label=None if self.label is None else self.label[rows],
+            exposure=None if self.exposure is None else self.exposure[rows],
+            lines=self.lines[rows],
+        )
+
+    def where(self, mask: Mask) -> str:
+        """Such as "loans.csv, lines 3, 8 and 12 more"."""
+        return place(self.source, self.lines[mask])
+
+
+def load_table(party: Party, id_case: IdCase) -> Table:
+    """The rows to train on."""
+    named = [*party.id, *filter(None, (party.label, party.exposure)), *(party.features or ())]
+    grid = read_grid(party.data, party, named)
+    names, categorical = _feature_names(grid, party)
+    grid, keys = _customers(grid, party, id_case)
+    if party.label is not None:
+        unlabelled = Numbers(_column(grid, party, party.label, "label")).empty
+        grid = _without(grid, unlabelled, "no label")
+        keys = list(compress(keys, ~unlabelled))
+    features: list[Column | Numbers] = []
+    for name in names:
+        column = _column(grid, party, name, "features")
+        if name in categorical:
+            features.append(column)
+        elif feature := _typed(column, chosen=party.features is not None):
+            features.append(feature)
+    table = _table(grid, party, keys, features, party.label)
+    for name in table.schema.categorical:
+        _check_categories(table.source, name, table.features[name])
+    return table
+
+
+def load_new_rows(path: Path, party: Party, id_case: IdCase, schema: Schema) -> Table:
+    """The rows to score, with the feature columns named and typed as in training."""
+    grid = read_grid(path, party, [*party.id, *schema.columns])
+    grid, keys = _customers(grid, party, id_case)
+    features: list[Column | Numbers] = []
+    for name in schema.columns:
+        column = grid.find(name, "which the model was trained on").blanked(party.missing)
+        column = replace(column, name=name)
+        features.append(column if name in schema.categorical else Numbers(column))
+    return _table(grid, party, keys, features, label=None)
+
+
+def _column(grid: Grid, party: Party, name: str, setting: str) -> Column:
+    return grid.find(name, f"which the setting {setting} names").blanked(party.missing)
+
+
+def _feature_names(grid: Grid, party: Party) -> tuple[list[str], set[str]]:
+    """The features and the categorical ones, as the header spells them."""
+
+    def spelled(setting: str, names: Sequence[str | None]) -> list[str]:
+        wanted_by = f"which the setting {setting} names"
+        return [grid.find(name, wanted_by).name for name in names if name is not None]
+
+    roles: dict[str, str] = {}
+    for setting, names in (
+        ("id", party.id),
+        ("label", [party.label]),
+        ("exposure", [party.exposure]),
+        ("features", party.features or []),
+    ):
+        for name in spelled(setting, names):
+            # A rate may depend on the length of the exposure, so that can be a feature too.
+            if name in roles and (roles[name], setting) != ("exposure", "features"):
+                raise InputError(
+                    f"{grid.source}: column {shown(name)} is named under {roles[name]} and again "
+                    f"under {setting} in the party file"
+                )
+            roles[name] = setting
+    features = (
+        [column.name for column in grid.columns if column.name not in roles]
+        if party.features is None
+        else spelled("features", party.features)
+    )
+    categorical = set(spelled("categorical", party.categorical))
+    if unused := sorted(categorical.difference(features)):
+        raise InputError(
+            f"{grid.source}: the setting categorical names {listed(unused)}, which is not a feature"
+        )
+    return features, categorical
+
+
+def _customers(grid: Grid, party: Party, id_case: IdCase) -> tuple[Grid, list[str]]:
+    """One row for each ID, and its key."""
+    nameless = np.any([_column(grid, party, name, "id").empty for name in party.id], axis=0)
+    grid = _without(grid, nameless, "no ID")
+    columns = [grid.find(name, "") for name in party.id]
+    keys = make_keys(columns, id_case)
+    copies = repeats(grid, columns, keys)
+    return grid.keep(~copies), list(compress(keys, ~copies))
+
+
+def _without(grid: Grid, rows: Mask, lack: str) -> Grid:
+    if rows.all():
+        raise InputError(f"{grid.source}: every row has {lack}")
+    if rows.any():
+        log.warning(f"{grid.where(rows)}: {counted(rows.sum(), 'row')} with {lack} left out")
+    return grid.keep(~rows)
+
+
+def _typed(column: Column, chosen: bool) -> Column | Numbers | None:
+    """Numbers, a column of categories, or nothing if it cannot be a feature."""
+    numbers = Numbers(column)
+    kind = kind_of(numbers)
+    if kind == "numeric":
+        return numbers
+    if kind == "categorical":
+        return column
+    start = f"{column.source}: column {shown(column.name)}"
+    if kind == "empty":
+        log.warning(f"{start} is empty and is left out")
+        return None
+    example = column.cells[~column.empty].iloc[0]
+    cause = f"{start} {_NO_FEATURE[kind]}, such as {shown(example)}"
+    remedy = "derive a number from it, or list it under categorical"
+    if chosen:
+        raise InputError(f"{cause}; take it out of features, {remedy}")
+    log.warning(f"{cause}, and is left out; to use it, {remedy}")
+    return None
+
+
+def _table(
+    grid: Grid,
+    party: Party,
+    keys: list[str],
+    features: Sequence[Column | Numbers],
+    label: str | None,
+) -> Table:
+    special = {
+        setting: Numbers(_column(grid, party, name, setting))
+        for setting, name in (("label", label), ("exposure", party.exposure))
+        if name is not None
+    }
+    numeric = [*special.values(), *(f for f in features if isinstance(f, Numbers))]
+    implied = implied_mark(numeric, grid.separator)
+    values = {role: column.values(party.decimal, implied, "") for role, column in special.items()}
+    if "exposure" in values and (bad := ~(values["exposure"] > 0)).any():
+        raise special["exposure"].column.error(bad, "is not an exposure, which must be above zero")
+    remedy = "; if the column holds codes, list it under categorical"
+    typed: dict[str, NDArray[np.float64] | pd.Series[str]] = {}
+    for feature in features:
+        if isinstance(feature, Numbers):
+            typed[feature.column.name] = feature.values(party.decimal, implied, remedy)
+        else:
+            typed[feature.name] = _categories(feature)
+    ids = [grid.find(name, "") for name in party.id]
+    return Table(
+        source=grid.source,
+        keys=keys,
+        ids=pd.DataFrame({column.name: column.cells for column in ids}),
+        features=pd.DataFrame(typed, index=pd.RangeIndex(len(keys))),
+        label=values.get("label"),
+        label_name=special["label"].column.name if "label" in special else None,
+        exposure=values.get("exposure"),
+        lines=grid.lines,
+    )
+
+
+def _categories(column: Column) -> "pd.Series[str]":
+    """Without the respellings of programs: 7.0 for the code 7, TRUE for true, split accents."""
+    of_row, distinct = column.cells.factorize()
+    names = pd.Series(distinct, dtype="str").str.normalize("NFC")
+    names = names.str.replace(r"^(-?[0-9]+)[.,]00?$", r"\1", regex=True)
+    names = names.str.replace("[ \t\r\n\u00a0\u3000]+", " ", regex=True)
+    names = names.mask(names.str.lower().isin(["true", "false"]), names.str.lower())
+    return names.mask(names == "").iloc[of_row].reset_index(drop=True)
+
+
+def _check_categories(source: str, name: str, cells: "pd.Series[str]") -> None:
+    names = cells.dropna().drop_duplicates()
+    if len(names) > limits.MAX_CATEGORIES:
+        raise InputError(
+            f"{source}: column {shown(name)} has {len(names):,} categories, and the limit is "
+            f"{limits.MAX_CATEGORIES:,}; group them, or leave the column out of features"
+        )
+    # Not merged: the ratings Aa and AA are different things.
+    if len(alike := names[names.str.lower().duplicated(keep=False)]):
+        log.warning(
+            f"{source}: column {shown(name)} has categories that differ only in case and are kept "
+            f"apart: {listed(sorted(alike, key=lambda text: (text.lower(), text)), most=4)}"
+        )
