@@ -2,7 +2,7 @@ from numpy import int64, uint64
 from numpy.typing import NDArray
 
 # Backend, bits of the root, digits, and the words of the root and of 1 - R modulo it.
-_Ring = tuple[str, int, int, NDArray[uint64]]
+_Ring = tuple[str, int, int, bytes]
 
 def backends() -> list[str]: ...
 def radix_bits(backend: str, bits: int, /) -> int: ...

@@ -165,7 +165,7 @@ class _NativeRing(Ring):
         bits = root.bit_length()
         self._digit_bytes = 8 * ((bits + 4 + 63) // 64)  # As in native/module.c.
         radix = 1 << _native.radix_bits(backend, bits)
-        constants = self._words([self._root, (1 - radix) % self._root], 2)
+        constants = self._words([self._root, (1 - radix) % self._root], 2).tobytes()
         self._ring = (backend, bits, digits, constants)
         self._plain_one, self._one, self._radix = (self._plain([radix**i]) for i in range(3))
 
