@@ -9,7 +9,7 @@ from fedstack.net.failures import Failure, Text
 MAX_MESSAGE_BYTES = 2**31
 CHUNK_BYTES = 2**19
 STEPS_PER_FRAME = 256
-# A chunk, and the most that labels of four-byte characters can add. gRPC refuses more unread.
+# A chunk, and the most that labels of four-byte characters can add.
 MAX_FRAME_BYTES = 2**21
 
 
@@ -39,6 +39,8 @@ class Frame(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):
     """Sent when it changes, so that a killed role's stage is known."""
     stuck: bool = False
     """The sender has been waiting for a while, with nothing arriving."""
+    ready: bool = False
+    """The sender has a link to every other role."""
     closing: bool = False
     """No more messages follow."""
     last: bool = False
@@ -55,6 +57,8 @@ def pack(frame: Hello | Frame) -> bytes:
 
 def unpack(raw: bytes, kind: type[T]) -> T:
     """Raises ValueError unless `raw` is well formed."""
+    if len(raw) > MAX_FRAME_BYTES:
+        raise ValueError(f"A frame of {len(raw):,} bytes is over the limit of {MAX_FRAME_BYTES:,}")
     try:
         return msgspec.msgpack.decode(raw, type=kind)
     except (msgspec.DecodeError, RecursionError) as error:

@@ -23,10 +23,6 @@ class Steps:
         self.theirs: deque[str | None] = deque()
         self._agreed = 0
 
-    def take(self, label: str | None) -> None:
-        self.unsent.append(label)
-        self.mine.append(label)
-
     def compare(self) -> Mismatch | None:
         while self.mine and self.theirs:
             if self.mine[0] != self.theirs[0]:
@@ -45,12 +41,12 @@ class Link:
         self.inbox: deque[tuple[Header, bytearray]] = deque()
         self.backlog = 0
         self.allowance = BACKLOG_BYTES
-        self.closing = False
         self.ended = False
 
         self.heard_at = time.monotonic()
         self.peer_stage = ""
         self.peer_stuck = False
+        self.peer_ready = False
         self.peer_closing = False
         self.peer_finished = False
 
@@ -73,14 +69,22 @@ class Link:
             self.writable.notify()
         return header, payload
 
+    def step(self, label: str | None) -> None:
+        self.steps.mine.append(label)
+        self.steps.unsent.append(label)
+        if len(self.steps.unsent) == STEPS_PER_FRAME:
+            self.writable.notify()
+
     def has_room(self) -> bool:
         return self.backlog < self.allowance
 
     def widen(self) -> None:
         self.allowance = self.backlog + BACKLOG_BYTES
 
+    def announce_ready(self) -> None:
+        self._queue(Frame(ready=True))
+
     def close(self) -> None:
-        self.closing = True
         self._queue(Frame(closing=True))
 
     def finish(self, failure: Failure | None) -> None:
@@ -95,7 +99,13 @@ class Link:
         self._queue(Frame(last=True, failure=failure))
 
     def has_news(self, stage: str) -> bool:
-        return bool(self._outbox) or stage != self._told_stage or self._owes_room()
+        """Whether to write now. A few steps are no reason to: they wait for the next frame."""
+        return (
+            bool(self._outbox)
+            or stage != self._told_stage
+            or self._owes_room()
+            or len(self.steps.unsent) >= STEPS_PER_FRAME
+        )
 
     def next_frame(self, stage: str, stuck: bool) -> Frame:
         unsent = self.steps.unsent
@@ -127,6 +137,7 @@ class Link:
         if frame.last and not (frame.failure or self.peer_closing):
             raise ValueError("The stream ended without closing")
         self.peer_stuck = frame.stuck
+        self.peer_ready |= frame.ready
         self.peer_closing |= frame.closing
         self.peer_finished |= frame.last
 

@@ -67,7 +67,7 @@ class Network:
         return port
 
     def connect(self, addresses: Mapping[str, str], wait: float) -> None:
-        """Returns once this role has a link to every other, or fails after `wait` seconds.
+        """Returns once the mesh is complete. Fails if a peer is missing after `wait` seconds.
 
         Of each pair, the later role listens if it has an address, and otherwise the earlier one.
         """
@@ -85,6 +85,10 @@ class Network:
                 advice = " ".join(map(self._transport.advice, missing))
                 session.fail(failure, explain(failure, f"Waited {wait:g} s. {advice}"))
                 session.check()
+            for link in session.links.values():
+                link.announce_ready()
+            # No deadline: a peer that cannot complete its links says so, and names the cause.
+            session.wait(lambda: all(link.peer_ready for link in session.links.values()))
 
     def send(self, peer: str, message: Message, reason: str = "") -> None:
         """Queues a copy of `message`. Waits only while `peer` has 256 MiB of ours unread."""
@@ -197,7 +201,7 @@ class Network:
         with self._session.lock:
             for link in self._session.links.values():
                 if AGGREGATOR not in (self.me, link.peer):
-                    link.steps.take(label)
+                    link.step(label)
                     self._session.compare_steps(link)
             self._check_steps()
 

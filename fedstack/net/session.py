@@ -19,6 +19,7 @@ LINGER_SECONDS = 2.0
 _STUCK_SECONDS = 1.0
 # The rest of the time-out is for noticing the silence and telling the others.
 _SILENT_SHARE = 0.8
+_UNREACHABLE: set[Cause] = {"silent", "absent", "certificate", "version"}
 
 
 class Session:
@@ -83,7 +84,8 @@ class Session:
             if frame.chunk and self._waiting_since is not None:
                 self._waiting_since = time.monotonic()
             self.compare_steps(link)
-            if failure:
+            # The aggregator passes on a mismatch without its labels. A bank's notice has them.
+            if failure and not (link.peer == AGGREGATOR and failure.cause == "out_of_step"):
                 self.fail(failure)
             if link.inbox or not frame.chunk or frame.freed:
                 self.changed.notify_all()
@@ -150,20 +152,15 @@ class Session:
     def linger(self) -> None:
         """Waits until the peers have our notice: each answers with its own, and the link ends."""
         with self.lock:
-            unreachable = set()
-            if self.failure and self.failure.cause in (
-                "silent",
-                "absent",
-                "certificate",
-                "version",
-            ):
-                unreachable = {self.failure.role}
+            peers, seconds = set(self.links), LINGER_SECONDS
+            if self.failure:
+                # Peers that connect only now are told too.
+                peers, seconds = set(self.peers), self._linger_until - time.monotonic()
+                if self.failure.cause in _UNREACHABLE:
+                    peers.discard(self.failure.role)
             self.changed.wait_for(
-                lambda: all(
-                    peer in self.links and self.links[peer].ended
-                    for peer in set(self.peers) - unreachable
-                ),
-                self._linger_until - time.monotonic() if self.failure else LINGER_SECONDS,
+                lambda: all(peer in self.links and self.links[peer].ended for peer in peers),
+                seconds,
             )
 
     def stop(self) -> None:

@@ -1,19 +1,21 @@
 """gRPC streams with mutual TLS, one for each pair of roles. The only module that imports gRPC."""
 
-import contextlib
 import itertools
 import queue
 import re
+import socket
+import ssl
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import grpc
 
-from fedstack.errors import InputError, ProtocolError
-from fedstack.net.failures import explain
+from fedstack.errors import FedstackError, InputError, ProtocolError
+from fedstack.net.failures import Failure, explain
 from fedstack.net.frames import MAX_FRAME_BYTES, Hello, pack, unpack
 from fedstack.net.identity import TLS_NAME, Identity, fingerprint
 from fedstack.net.link import Link
@@ -24,7 +26,8 @@ _SERVICE, _METHOD = "fedstack.Mesh", "Link"
 PATH = f"/{_SERVICE}/{_METHOD}"
 
 _OPTIONS: list[tuple[str, int | str]] = [
-    ("grpc.max_receive_message_length", MAX_FRAME_BYTES),
+    # Beyond this gRPC ends the stream unread. Up to it, we can tell the user why we refuse.
+    ("grpc.max_receive_message_length", 16 * MAX_FRAME_BYTES),
     # Enough in flight for 400 MB/s at a 40 ms round trip, without waiting for gRPC to probe.
     ("grpc.http2.lookahead_bytes", 2**24),
 ]
@@ -38,6 +41,8 @@ CHANNEL_OPTIONS = [
     # A shared pool would make a new channel inherit the back-off of the last attempt.
     ("grpc.use_local_subchannel_pool", 1),
 ]
+# A peer that is up may have started just after one failed call, but not after several in a row.
+_REFUSALS = 4
 _ADDRESS = re.compile(r"(\[[0-9A-Fa-f:.]+\]|[A-Za-z0-9_.-]+):([0-9]{1,5})")
 
 
@@ -50,6 +55,26 @@ def check_address(address: str, role: str, lowest_port: int = 1) -> None:
 
 def spawn(work: Callable[..., object], *arguments: object) -> None:
     threading.Thread(target=work, args=arguments, name="fedstack-net", daemon=True).start()
+
+
+def _shown_at(address: str) -> str | None:
+    """The fingerprint of the certificate at `address`, only to explain a failure.
+
+    gRPC reports a refused certificate as a closed socket, like a peer that is not up yet.
+    """
+    host, _, port = address.rpartition(":")
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.set_alpn_protocols(["h2"])
+    try:
+        with (
+            socket.create_connection((host.strip("[]"), int(port)), timeout=5) as plain,
+            context.wrap_socket(plain, server_hostname=TLS_NAME) as secured,
+        ):
+            shown = secured.getpeercert(binary_form=True) or b""
+        return fingerprint(ssl.DER_cert_to_PEM_cert(shown).encode())
+    except (OSError, UnicodeError, InputError):
+        return None
 
 
 class _DaemonPool(ThreadPoolExecutor):
@@ -73,6 +98,7 @@ class Transport:
         self._channels: dict[str, grpc.Channel] = {}
         self._server: grpc.Server | None = None
         self._attempts: dict[str, str] = {}
+        self._refusals: Counter[str] = Counter()
 
     @property
     def listening(self) -> bool:
@@ -132,12 +158,18 @@ class Transport:
             return
         link = self._session.attach(peer)
         if link is None:
-            context.abort(grpc.StatusCode.ALREADY_EXISTS, "already connected")
-        heard_all = threading.Event()
+            context.abort(grpc.StatusCode.UNAVAILABLE, "stopping, or connected meanwhile")
+        heard_all, call_ended = threading.Event(), threading.Event()
+        if not context.add_callback(call_ended.set):
+            call_ended.set()
 
         def read() -> None:
             self._read(link, requests)
             heard_all.set()
+            if link.peer_finished:
+                # Only the peer's half has ended, and our last frame may be yet to go.
+                call_ended.wait()
+            self._session.detach(link)
 
         spawn(read)
         yield pack(self._hello)
@@ -187,14 +219,18 @@ class Transport:
             accepted.put(link)
         if link:
             self._read(link, responses)
+            self._session.detach(link)
 
     def _read(self, link: Link, frames: Iterator[bytes]) -> None:
         try:
-            with contextlib.suppress(grpc.RpcError):
-                for raw in frames:
-                    self._session.incoming(link, raw)
-        finally:
-            self._session.detach(link)
+            for raw in frames:
+                self._session.incoming(link, raw)
+        except grpc.RpcError:
+            pass
+        except MemoryError:
+            session = self._session
+            error = FedstackError(f"{session.me} has no memory for a message from {link.peer}.")
+            session.fail(Failure("failed", session.me, session.stage, session.me), error)
 
     def _greet(self, peer: str, raw: bytes) -> bool:
         session = self._session
@@ -213,18 +249,23 @@ class Transport:
 
     def _is_final(self, peer: str, address: str, error: grpc.RpcError) -> bool:
         """Fails the session if trying again cannot help."""
-        session, details = self._session, error.details() or ""
+        session = self._session
         if error.code() == grpc.StatusCode.ALREADY_EXISTS:
             text = f"{peer} at {address} already has a link to {session.me}. Is it running twice?"
             session.fail(session.blame(peer, "absent"), InputError(text))
             return True
-        if error.code() == grpc.StatusCode.UNAUTHENTICATED or "CERTIFICATE" in details:
-            failure = session.blame(peer, "certificate")
-            advice = f"TLS failed at {address}. {self._pins(peer)}"
-            session.fail(failure, explain(failure, advice))
-            return True
-        self._attempts[peer] = f"The last try at {address} gave: {details}."
-        return False
+        self._attempts[peer] = f"The last try at {address} gave: {error.details()}."
+        shown = None if session.stopped else _shown_at(address)
+        self._refusals[peer] = self._refusals[peer] + 1 if shown else 0
+        if shown and self._roles.get(shown) != peer:
+            problem = f"{address} shows the certificate {shown}."
+        elif self._refusals[peer] >= _REFUSALS:
+            problem = f"{peer} is at {address}, but refuses this role's certificate."
+        else:
+            return False
+        failure = session.blame(peer, "certificate")
+        session.fail(failure, explain(failure, f"{problem} {self._pins(peer)}"))
+        return True
 
     def _pins(self, peer: str) -> str:
         return (
