@@ -18,7 +18,11 @@ static int limb_bits(int bits) { return bits + 4 <= 84 * 28 ? 28 : 27; }
 TARGET static inline Vector low_product(Vector a, Vector b) {
     return (Vector)_mm256_mul_epu32((__m256i)a, (__m256i)b);
 }
-TARGET static inline Sum add_product(Sum s, Vector a, Vector b) { return s + low_product(a, b); }
+TARGET static inline Sum add_product(Sum s, Vector a, Vector b) {
+    s += low_product(a, b);
+    __asm__("" : "+x"(s)); /* Or GCC regroups a tile's additions, and runs out of registers. */
+    return s;
+}
 TARGET static inline Sum add(Sum s, Sum t) { return s + t; }
 TARGET static inline Sum widen(Vector a) { return a; }
 TARGET static inline Vector low(Sum s) { return s; }

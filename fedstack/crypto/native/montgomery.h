@@ -11,7 +11,7 @@
 
 /* The zeros on both sides of the limbs let a block run over the ends. */
 typedef struct {
-    Vector padded[BLOCK + MAX_LIMBS + BLOCK];
+    Vector padded[BLOCK + MAX_LIMBS + 2 * BLOCK];
 } Digit;
 #define LIMBS(digit) ((digit).padded + BLOCK)
 
@@ -25,18 +25,12 @@ typedef struct {
     Digit root, offset, quotient, spare;
 } Context;
 
-/* Adds a[i] * b[column + j - i] to sums[j], for i in [from, to). */
+/* Adds a[i] * b[column + j - i] to sums[j], for i in [from, to), in square tiles. The last tile
+ * may reach below `from`, where one factor is always padding. */
 INLINE void add_products(Sum *sums, const Vector *a, const Vector *b, int column, int from, int to) {
-    const Vector *at = b + column - from;
-    Vector b1 = at[1], b2 = at[2], b3 = at[3];
-#pragma GCC unroll 4
-    for (const Vector *limb = a + from; limb < a + to; limb++) {
-        Vector b0 = *at--;
-        sums[3] = add_product(sums[3], *limb, b3);
-        sums[2] = add_product(sums[2], *limb, b2);
-        sums[1] = add_product(sums[1], *limb, b1);
-        sums[0] = add_product(sums[0], *limb, b0);
-        b3 = b2, b2 = b1, b1 = b0;
+    const Vector *stop = a + from;
+    for (a += to, b += column - to; a > stop; a -= BLOCK, b += BLOCK) {
+        EACH(i) EACH(j) sums[j] = add_product(sums[j], a[-1 - i], b[1 + i + j]);
     }
 }
 
