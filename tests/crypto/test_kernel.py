@@ -1,5 +1,6 @@
 import math
 import random
+import shutil
 from itertools import pairwise
 
 import gmpy2
@@ -39,18 +40,18 @@ def test_chains_match_integers(backend, squared):
             assert ring.integers(ring.chains(table, np.array(steps), np.array(bounds))) == expected
 
 
-@pytest.mark.parametrize("bits", BITS)
-def test_full_limbs_overflow_no_column(backend, bits):
-    """The worst case of the lazy carries: every limb of the root and of both digits is all ones."""
-    root = 2**bits - 1
-    ring = kernel.ring(root, squared=True)
+def test_full_limbs_overflow_no_column(backend):
+    """The worst case of the lazy carries: the root and both digits are nearly all ones."""
     if backend == "gmpy2":
-        return
-    table = ring._words([2 * root - 1] * 2, 2)
-    (value,) = ring.integers(table)
-    steps = np.array([[0, 0], [0, SQUARE]])
-    for row in steps:
-        assert ring.integers(ring.equal_chains(table, row[None])) == [value**2 % root**2]
+        pytest.skip("gmpy2 has no lazy carries")
+    for bits in BITS:
+        root = 2**bits - 1
+        ring = kernel.ring(root, squared=True)
+        table = ring._words([2 * root - 1] * 2, 2)
+        (value,) = ring.integers(table)
+        for step in 0, SQUARE:
+            result = ring.equal_chains(table, np.array([[0, step]]))
+            assert ring.integers(result) == [value**2 % root**2]
 
 
 @pytest.mark.parametrize("squared", [False, True])
@@ -119,3 +120,9 @@ def test_the_environment_chooses_the_kernel(monkeypatch):
 def test_without_the_extension_gmpy2_serves(monkeypatch):
     monkeypatch.setattr(kernel, "_native", None)
     assert (kernel.name(), kernel.backend()) == ("portable", "gmpy2")
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
+def test_the_extension_is_built_where_it_can_be():
+    """The build is optional, so a compile error would otherwise only show as slowness."""
+    assert "scalar" in kernel.backends()

@@ -42,7 +42,8 @@ TARGET static void store_digit(const Context *context, const Vector *limbs, uint
     for (int i = 0; i <= ring.words; i++) words[i].vector = (Vector){0};
     for (int i = 0, bit = 0; i < ring.limbs; i++, bit += ring.limb_bits) {
         words[bit >> 6].vector |= limbs[i] << (bit & 63);
-        if ((bit & 63) + ring.limb_bits > 64) words[(bit >> 6) + 1].vector = limbs[i] >> (-bit & 63);
+        if ((bit & 63) + ring.limb_bits > 64)
+            words[(bit >> 6) + 1].vector = limbs[i] >> (-bit & 63);
     }
     for (int i = 0; i < ring.words; i++)
         for (int lane = 0; lane < LANES; lane++) rows[lane][skip + i] = words[i].lane[lane];
@@ -79,7 +80,7 @@ TARGET static Workspace *new_workspace(const Ring *ring, int entries) {
     return work;
 }
 
-/* A lane takes the next chain as soon as its own ends, so chains of unequal length waste nothing. */
+/* A lane takes the next chain as soon as its own ends, so unequal lengths waste nothing. */
 TARGET static int chains(const Ring *ring, uint64_t *out, const uint64_t *table,
                          const int64_t *steps, const int64_t *bounds, size_t count) {
     Workspace *work = new_workspace(ring, 0);
@@ -93,7 +94,8 @@ TARGET static int chains(const Ring *ring, uint64_t *out, const uint64_t *table,
         int64_t run = INT64_MAX; /* Steps until the first lane is done. */
         for (int lane = 0; lane < LANES; lane++) {
             for (; at[lane] == end[lane] && next < count; next++) {
-                rows[lane] = memcpy(out + next * size, table + steps[bounds[next]] * size, 8 * size);
+                rows[lane] = out + next * size;
+                memcpy(rows[lane], table + steps[bounds[next]] * size, 8 * size);
                 at[lane] = bounds[next] + 1, end[lane] = bounds[next + 1];
             }
             if (at[lane] == end[lane]) rows[lane] = work->idle;

@@ -27,14 +27,15 @@ typedef struct {
 
 /* Adds a[i] * b[column + j - i] to sums[j], for i in [from, to), in square tiles. The last tile
  * may reach below `from`, where one factor is always padding. */
-INLINE void add_products(Sum *sums, const Vector *a, const Vector *b, int column, int from, int to) {
+INLINE void add_products(Sum *sums, const Vector *a, const Vector *b, int column, int from,
+                         int to) {
     const Vector *stop = a + from;
     for (a += to, b += column - to; a > stop; a -= BLOCK, b += BLOCK) {
         EACH(i) EACH(j) sums[j] = add_product(sums[j], a[-1 - i], b[1 + i + j]);
     }
 }
 
-/* What `reduce` divides by R. The last two make the high digit, and take in the low one's quotient. */
+/* What `reduce` divides by R. The last two make a high digit, less the low one's quotient. */
 typedef enum { AB, AA, AB_PLUS_CD, TWICE_AB } Form;
 
 /* out = (form + quotient * n) / R, for the one quotient below R that makes it exact.

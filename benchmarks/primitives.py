@@ -1,0 +1,61 @@
+"""Prints the CPU time of each cryptographic primitive, summed over all threads.
+
+Tables are built before the clock starts. FEDSTACK_KERNEL=portable measures the portable kernel.
+"""
+
+import argparse
+import secrets
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from fedstack.crypto import kernel
+from fedstack.crypto.blind_rsa import Blinding, Signer
+from fedstack.crypto.paillier import KEY_BITS, PrivateKey
+
+
+def microseconds(work: Callable[[], object], count: int) -> float:
+    """The best of three runs, for each of the `count` items of one run."""
+    times = []
+    for _ in range(3):
+        start = time.process_time()
+        work()
+        times.append(time.process_time() - start)
+    return min(times) / count * 1e6
+
+
+def measure(bits: int, count: int) -> dict[str, float]:
+    key, signer = PrivateKey.generate(bits), Signer.generate(bits)
+    public, ring = key.public, key.public.ring
+    plaintexts = [secrets.randbits(bits - 1) for _ in range(count)]
+    left, right = public.encrypt(plaintexts), key.encrypt(plaintexts)
+    ciphertexts = ring.integers(left)
+    rows, bounds = np.tile(np.arange(count), 16), np.array([0, 16 * count])
+    blinded = Blinding(signer.public_bytes, [b"%d" % i for i in range(count)]).blinded
+    few = plaintexts[:16]
+    return {
+        "encrypt, public key": microseconds(lambda: public.encrypt(plaintexts), count),
+        "encrypt, key's owner": microseconds(lambda: key.encrypt(plaintexts), count),
+        "decrypt": microseconds(lambda: key.decrypt(ciphertexts), count),
+        "add, in pairs": microseconds(lambda: ring.multiply(left, right), count),
+        "add, in a sum": microseconds(lambda: ring.products(left, rows, bounds), len(rows)),
+        "RSA sign": microseconds(lambda: signer.sign_blinded(blinded), count),
+        "phe encrypt": microseconds(lambda: [public.phe.raw_encrypt(x) for x in few], len(few)),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--bits", type=int, choices=KEY_BITS, default=2048, help="key size")
+    parser.add_argument("--count", type=int, default=512, help="numbers in a batch")
+    arguments = parser.parse_args()
+    if arguments.count < 1:
+        parser.error("--count must be at least 1")
+    print(f"kernel {kernel.name()} ({kernel.backend()}), {arguments.bits}-bit keys, CPU µs each")
+    for name, cost in measure(arguments.bits, arguments.count).items():
+        print(f"{name:22}{cost:10.2f}")
+
+
+if __name__ == "__main__":
+    main()
