@@ -8,7 +8,6 @@ import warnings
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
@@ -39,9 +38,9 @@ def read_grid(path: Path, reading: Reading, names: Sequence[str] = ()) -> Grid:
     try:
         limits.check_bytes(str(path), path.stat().st_size)
         if suffix in (".xlsx", ".xlsm"):
-            return _workbook(path, reading.sheet, names)
+            return _workbook(path, reading, names)
         if suffix in (".parquet", ".pq"):
-            return _parquet(path)
+            return _parquet(path, reading.decimal or ".")
         return _text(path, reading.encoding, names)
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
@@ -52,16 +51,37 @@ def _text(path: Path, encoding: str, names: Sequence[str]) -> Grid:
         with path.open(encoding=encoding, newline="") as file:
             lines = _lines(str(path), file)
             head = [line.removeprefix("\ufeff") for line in islice(lines, layout.HEAD)]
-            if any("\0" in line for line in head):
+            if head and "\0" in head[0]:  # valid UTF-8, but it is UTF-16 or no text at all
                 raise UnicodeError
             separator = max(_SEPARATORS, key=lambda mark: _fit(head, mark, names))
+            _check_length(path, head, separator)
             records = _records(str(path), chain(head, lines), separator)
-            return layout.from_records(str(path), records, names, separator)
+            grid = layout.from_records(str(path), records, names, separator)
     except UnicodeError:
         raise InputError(
             f"{path} is not {encoding} text; save it as UTF-8, or set encoding in the party file, "
             'such as encoding = "gb18030" (Chinese), "cp1252" (Western European) or "utf-16"'
         ) from None
+    first, *others = grid.columns
+    if not others and first.name.count(" ") > 1 and fold(first.name) not in map(fold, names):
+        raise InputError(
+            f"{path} has only one column, {shown(first.name)}; columns must be separated by "
+            "commas, semicolons, tabs or bars, under a header that names them"
+        )
+    return grid
+
+
+def _check_length(path: Path, head: list[str], separator: str) -> None:
+    """Counting line ends takes a second a gigabyte; parsing up to a limit would take a minute."""
+    if path.stat().st_size < limits.MAX_ROWS:
+        return
+    feeds = returns = 0
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            feeds += block.count(b"\n")
+            returns += 0 if feeds else block.count(b"\r")
+    width = min(line.count(separator) for line in head[len(head) // 2 :]) + 1
+    limits.check_shape(str(path), (feeds or returns) - layout.HEAD, width)
 
 
 def _lines(source: str, file: TextIO) -> Iterator[str]:
@@ -98,17 +118,18 @@ def _records(source: str, lines: Iterable[str], separator: str) -> Iterator[Reco
         ) from None
 
 
-def _workbook(path: Path, sheet: str | None, names: Sequence[str]) -> Grid:
+def _workbook(path: Path, reading: Reading, names: Sequence[str]) -> Grid:
     import openpyxl  # 0.2 s, which readers of CSV need not pay
 
-    fractions: set[str] = set()
+    typed: set[int] = set()
     with path.open("rb") as file, warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about styles and extensions, which are not read
         try:
             limits.check_bytes(str(path), sum(p.file_size for p in zipfile.ZipFile(file).filelist))
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            chosen = _choose_sheet(str(path), book.worksheets, sheet, names)
-            grid = layout.from_records(str(path), _sheet_records(chosen, fractions), names, None)
+            chosen = _choose_sheet(str(path), book.worksheets, reading.sheet, names)
+            records = _sheet_records(chosen, reading.decimal or ".", typed)
+            return layout.from_records(str(path), records, names, None, typed)
         except (InputError, MemoryError):
             raise
         except Exception as error:  # openpyxl lets through whatever a damaged part provokes
@@ -116,8 +137,6 @@ def _workbook(path: Path, sheet: str | None, names: Sequence[str]) -> Grid:
                 f"{path} is not a readable xlsx workbook ({shown(str(error))}); if it has a "
                 "password, or is another format under this name, save it again"
             ) from None
-    columns = [replace(c, typed=bool(c.cells.isin(fractions).any())) for c in grid.columns]
-    return replace(grid, columns=columns)
 
 
 def _choose_sheet(source: str, sheets: list[Any], name: str | None, names: Sequence[str]) -> Any:
@@ -128,7 +147,7 @@ def _choose_sheet(source: str, sheets: list[Any], name: str | None, names: Seque
         titles = listed(sheet.title for sheet in sheets)
         raise InputError(f"{source} has no sheet {shown(name)}; set sheet to one of {titles}")
     heads = {
-        sheet: [cells for _, cells in islice(_sheet_records(sheet, set()), layout.HEAD)]
+        sheet: [cells for _, cells in islice(_sheet_records(sheet, ".", set()), layout.HEAD)]
         for sheet in sheets
         if sheet.sheet_state == "visible"
     }
@@ -141,11 +160,13 @@ def _choose_sheet(source: str, sheets: list[Any], name: str | None, names: Seque
     return candidates[0]
 
 
-def _sheet_records(sheet: Any, fractions: set[str]) -> Iterator[Record]:
-    """Adds to `fractions` the stored numbers that, as text, could be taken for thousands."""
+def _sheet_records(sheet: Any, decimal: str, typed: set[int]) -> Iterator[Record]:
+    """Adds to `typed` the position of each column that stores a fraction as a number."""
     sheet.reset_dimensions()  # some writers state a wrong size
     for line, row in enumerate(sheet.iter_rows(), 1):
-        cells = []
+        if line > limits.MAX_ROWS:
+            raise ValueError("a row number is out of range")
+        cells: list[str] = []
         for cell in row:
             value = cell.value
             if isinstance(value, datetime.datetime):
@@ -153,22 +174,21 @@ def _sheet_records(sheet: Any, fractions: set[str]) -> Iterator[Record]:
             elif isinstance(value, bool) or not isinstance(value, int | float):
                 text = "" if value is None else str(value)
             elif abs(value) >= _EXACT:
-                text = np.format_float_scientific(value, trim="-")
+                text = np.format_float_scientific(value, trim="-").replace(".", decimal)
             elif value == int(value):
                 # A format of 00000 is how a sheet shows the ID 00123.
                 padded = re.fullmatch("0+", cell.number_format or "")
                 text = str(int(value)).zfill(len(padded[0]) if padded else 0)
             else:
-                text = repr(value)
-                if text[-4:-3] == ".":
-                    fractions.add(text)
+                text = repr(value).replace(".", decimal)
+                typed.add(len(cells))
             cells.append(text)
         while cells and not cells[-1]:
             cells.pop()
         yield line, cells
 
 
-def _parquet(path: Path) -> Grid:
+def _parquet(path: Path, decimal: str) -> Grid:
     import pyarrow.parquet as pq
 
     try:
@@ -182,23 +202,24 @@ def _parquet(path: Path) -> Grid:
     except pa.ArrowException as error:
         raise InputError(f"{path} is not a readable Parquet file ({shown(str(error))})") from None
     header = table.column_names
-    arrays = (_as_text(str(path), *pair) for pair in zip(header, table.columns, strict=True))
-    grid = layout.from_arrays(str(path), header, arrays, range(1, len(table) + 1), None)
-    typed = {
-        fold(field.name)
-        for field in table.schema
-        if pa.types.is_floating(field.type) or pa.types.is_decimal(field.type)
-    }
-    return replace(grid, columns=[replace(c, typed=fold(c.name) in typed) for c in grid.columns])
+    arrays = (_as_text(str(path), header[n], column, decimal) for n, column in enumerate(table))
+    typed = {n for n, kind in enumerate(table.schema.types) if _has_fractions(kind)}
+    return layout.from_arrays(str(path), header, arrays, range(1, len(table) + 1), None, typed)
 
 
-def _as_text(source: str, name: str, values: pa.ChunkedArray) -> pa.ChunkedArray:
+def _has_fractions(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_floating(kind) or pa.types.is_decimal(kind))
+
+
+def _as_text(source: str, name: str, values: pa.ChunkedArray, decimal: str) -> pa.ChunkedArray:
     """Arrow writes the shortest digits that give the same float back."""
     try:
         text = values.cast(pa.large_string())
     except pa.ArrowException:
         log.warning(f"{source}: column {shown(name)} holds neither text nor numbers; read as empty")
         return pa.nulls(len(values), pa.large_string())
+    if _has_fractions(values.type):
+        text = pc.replace_substring(text, ".", decimal)
     if values.type == pa.float64():
         # Arrow would give a phone number an exponent, as if it had lost digits.
         whole = pc.and_(pc.equal(pc.floor(values), values), pc.less(pc.abs(values), _EXACT))

@@ -27,7 +27,8 @@ MISSING = (
 
 def fold(name: str) -> str:
     """A column's name without the differences that people do not mean."""
-    return " ".join(unicodedata.normalize("NFKC", name).strip(SPACES).casefold().split())
+    plain = unicodedata.normalize("NFKC", name).strip(SPACES).casefold()
+    return " ".join(plain.replace("_", " ").replace(".", " ").split()) or plain
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Column:
     name: str
     cells: "pd.Series[str]"
     lines: NDArray[np.int64]
-    typed: bool = False  # the file stored fractions as numbers, so a point is a decimal point
+    typed: bool = False  # the file stored fractions as numbers, so the decimal mark is our own
 
     def blanked(self, spellings: Sequence[str]) -> Self:
         """With "" for each spelling of missing, the usual ones and these."""
@@ -82,7 +83,7 @@ class Grid:
         return place(self.source, self.lines[rows])
 
     def matches(self, name: str) -> list[Column]:
-        """The columns spelled so, or else those that differ only in case and spaces."""
+        """The columns spelled so, or else those that differ only in case and word breaks."""
         exact = [column for column in self.columns if column.name == name]
         folded = fold(name)
         return exact or [column for column in self.columns if fold(column.name) == folded]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from fedstack.data.messages import shown
+from fedstack.data.messages import counted, listed, shown
 
 log = logging.getLogger(__name__)
 
@@ -22,10 +22,10 @@ def _text(cells: pd.Series) -> "pd.Series[str]":
 
 
 class Groups(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The kept categories in order, then one group for all others if any were merged."""
+    """The kept categories in order, then one group for the merged ones if there are any."""
 
     kept: list[str]  # "" stands for missing, which is a category like any other
-    merged: bool
+    merged: list[str]
 
     @classmethod
     def fit(cls, cells: pd.Series, min_rows: int, most: int | None = None) -> Self:
@@ -43,17 +43,23 @@ class Groups(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 f"column {shown(str(cells.name))}: the {len(sizes) - keep:,} rarest of "
                 f"{len(sizes):,} categories are merged into one of {sum(sizes[keep:]):,} rows"
             )
-        return cls(sorted(name for _, name in ranked[:keep]), keep < len(sizes))
+        names = [name for _, name in ranked]
+        return cls(sorted(names[:keep]), sorted(names[keep:]))
 
     @property
     def names(self) -> list[str]:
-        return [name or "(missing)" for name in self.kept] + ["(other)"] * self.merged
+        return [name or "(missing)" for name in self.kept] + ["(other)"] * bool(self.merged)
 
     def codes(self, cells: pd.Series) -> NDArray[np.intp]:
         """Each row's group. Any category that was not kept gets `len(kept)`."""
         of_row, distinct = _text(cells).factorize()
-        codes = pd.Index(self.kept, dtype="str").get_indexer(pd.Index(distinct))
-        return np.where(codes < 0, len(self.kept), codes).take(of_row)
+        codes = pd.Index(self.kept + self.merged, dtype="str").get_indexer(pd.Index(distinct))
+        if (new := codes < 0).any():
+            log.warning(
+                f"column {shown(str(cells.name))}: {counted(new[of_row].sum(), 'row')} with a "
+                f"category not seen in training: {listed(sorted(distinct[new]), most=3)}"
+            )
+        return np.where(new, len(self.kept), codes.clip(max=len(self.kept))).take(of_row)
 
 
 def report_dropped(name: str, constant: bool, min_rows: int, models: str) -> None:

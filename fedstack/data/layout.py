@@ -3,7 +3,7 @@
 import logging
 import re
 import statistics
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import chain, islice
 
 import numpy as np
@@ -96,13 +96,17 @@ def _even(
 
 
 def from_records(
-    source: str, records: Iterator[Record], names: Sequence[str], separator: str | None
+    source: str,
+    records: Iterator[Record],
+    names: Sequence[str],
+    separator: str | None,
+    typed: Container[int] = (),
 ) -> Grid:
     """`names` are columns that the header is expected to have."""
     head = list(islice((record for record in records if filled(record[1])), HEAD))
-    limits.check_shape(source, 0, max((len(cells) for _, cells in head), default=0))
     start = _header(source, head, names)
     header = head[start][1]
+    limits.check_shape(source, 0, len(header))
     if start:
         log.info(f"{source}: the header is on line {head[start][0]}; what is above is skipped")
     body = _even(source, chain(head[start + 1 :], records), header, separator)
@@ -115,7 +119,7 @@ def from_records(
         for part, cells in zip(parts, zip(*rows, strict=True), strict=True):
             part.append(pa.array(cells, pa.large_string()))
     arrays = (pa.chunked_array(parts.pop(0), pa.large_string()).combine_chunks() for _ in header)
-    return from_arrays(source, header, arrays, lines, separator)
+    return from_arrays(source, header, arrays, lines, separator, typed)
 
 
 def from_arrays(
@@ -124,19 +128,23 @@ def from_arrays(
     arrays: Iterator[pa.Array],
     line_numbers: Sequence[int],
     separator: str | None,
+    typed: Container[int],
 ) -> Grid:
-    """Trims the cells, and keeps the named columns and the rows that hold data."""
+    """Trims the cells, and keeps the named columns and the rows that hold data.
+
+    `typed` has the positions of the columns in which the file stored fractions as numbers.
+    """
     lines = np.array(line_numbers, dtype=np.int64)
     columns = []
-    for position, (title, array) in enumerate(zip(header, arrays, strict=True), 1):
+    for position, (title, array) in enumerate(zip(header, arrays, strict=True)):
         cells = pd.Series(array, dtype="str").fillna("").str.strip(SPACES)
         if cells.str.startswith(("=", "'")).any():
             cells = cells.str.replace(_AS_TEXT, r"\1\2", regex=True)
         name = " ".join(title.strip(SPACES).split())
         if name and not re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", name):
-            columns.append(Column(source, name, cells, lines))
+            columns.append(Column(source, name, cells, lines, position in typed))
         elif (cells != "").any():
-            log.warning(f"{source}: column {position} has no name and is left out")
+            log.warning(f"{source}: column {position + 1} has no name and is left out")
     grid = Grid(source, columns, lines, separator)
     grid = grid.keep(~_not_data(grid))
     if not len(grid.lines):

@@ -1,5 +1,6 @@
 """How large a table may be. Each limit is checked before the work that it guards."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -13,6 +14,8 @@ MAX_LINE = 2**20  # characters
 MAX_CATEGORIES = 50_000  # in one column, before rare ones are merged
 MAX_ENCODED_COLUMNS = 5_000
 MAX_MAGNITUDE = 1e100  # sums of squares stay finite
+
+_READING_BYTES = 60  # a cell, at the peak of reading; measured on a million rows
 
 
 def check_bytes(source: str, size: int) -> None:
@@ -30,6 +33,11 @@ def check_shape(source: str, rows: int, columns: int) -> None:
     ):
         if count > limit:
             raise InputError(f"{source} has more than {limit:,} {what}, which is the limit")
+    if rows * columns * _READING_BYTES > _memory():
+        raise InputError(
+            f"{source}: {rows:,} rows of {columns:,} columns do not fit in this machine's "
+            f"{_memory() / 2**30:.1f} GiB of memory; export fewer rows or columns"
+        )
 
 
 def check_encoded(rows: int, columns: int, cell_bytes: int) -> None:
@@ -47,6 +55,7 @@ def check_encoded(rows: int, columns: int, cell_bytes: int) -> None:
         )
 
 
+@functools.cache
 def _memory() -> float:
     """Bytes of memory in this machine, or in this container if that is less."""
     if not hasattr(os, "sysconf"):

@@ -27,7 +27,7 @@ def _pattern(decimal: str) -> str:
 
 
 def _floats(cells: "pd.Series[str]") -> NDArray[np.float64]:
-    """Correctly rounded, which pandas' own parser is not."""
+    """Correctly rounded; NaN for an empty cell."""
     text = pa.array(cells.mask(cells == ""))
     text[:100].cast(pa.float64())  # a failing cast takes long to give up on a whole column
     return np.array(text.cast(pa.float64()), dtype=np.float64)
@@ -116,13 +116,13 @@ class Numbers:
 
     def values(self, stated: str | None, implied: str | None, remedy: str) -> NDArray[np.float64]:
         """NaN where missing. The decimal mark is `stated`, the column's own, or `implied`."""
-        mark = "." if self.column.typed else stated or self._mark(implied)
+        mark = stated or ("." if self.column.typed else self._mark(implied))
         values = self._plain if self._plain is not None and mark == "." else None
         if values is None:
             values = self._respelled(mark, remedy)
         if (huge := np.abs(values) > MAX_MAGNITUDE).any():
             raise self.column.error(
-                huge, f"is beyond the limit of {MAX_MAGNITUDE:g}; mend it, or list it under missing"
+                huge, f"is infinite or beyond {MAX_MAGNITUDE:g}; mend it, or list it under missing"
             )
         return values + 0.0  # -0.0 becomes 0.0
 

@@ -63,6 +63,7 @@ def test_the_merged_group_is_not_itself_small_and_takes_new_categories(caplog):
     assert (out > 0).sum(axis=0).tolist() == [60, 30, 23]
     assert (encoder.transform(pd.DataFrame({"x": ["new"]})) == out[-1]).all()
     assert "merged" in caplog.text
+    assert caplog.text.count("not seen in training") == 1
 
 
 def test_with_nothing_merged_a_new_category_is_average():
