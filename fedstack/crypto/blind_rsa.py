@@ -5,6 +5,7 @@ uniform numbers, and the other side can tag no ID that it did not have signed.
 """
 
 import hashlib
+import io
 from collections.abc import Iterator, Sequence
 
 import gmpy2
@@ -49,7 +50,10 @@ class Signer:
 
     def sign_blinded(self, blinded: bytes) -> bytes:
         """Signs a `Blinding.blinded`, keeping its order."""
-        return b"".join(_join(self._sign(batch), self.bits) for batch in _read(blinded, self._n))
+        out = io.BytesIO()  # Unlike a join, it never holds the message twice.
+        for batch in _read(blinded, self._n):
+            out.write(_join(self._sign(batch), self.bits))
+        return out.getvalue()
 
     def tags(self, ids: Sequence[bytes]) -> list[bytes]:
         """The tags of the signer's own IDs, in their order."""
@@ -82,7 +86,7 @@ class Blinding:
         # The factors are drawn again from the seed for unblinding, which saves keeping them.
         self._ids, self._seed = tuple(ids), new_seed()
         stream = Stream(self._seed)
-        parts = []
+        out = io.BytesIO()
         for messages in _messages(self._ids, self.bits):
             covers = _public_power(ring, self._factors(stream, len(messages)))
             blinded = ring.multiply(ring.residues(messages), covers)
@@ -91,8 +95,8 @@ class Blinding:
             total = ring.products(blinded, np.arange(count), np.array([0, count]))
             if gmpy2.gcd(ring.integers(total)[0], self._n) != 1:
                 raise ProtocolError("An RSA key's modulus has small factors.")
-            parts.append(_join(ring.integers(blinded), self.bits))
-        self.blinded = b"".join(parts)
+            out.write(_join(ring.integers(blinded), self.bits))
+        self.blinded = out.getvalue()
 
     def tags(self, signed: bytes) -> list[bytes]:
         """Unblinds and verifies the signer's answer. The tags are in the order of the IDs."""

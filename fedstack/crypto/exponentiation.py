@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from fedstack.crypto.kernel import SQUARE, Indices, Residues, Ring
 
-_BATCH_WEIGHTS = 1 << 17  # Planning takes a few hundred bytes for each non-zero weight.
+_BATCH_WEIGHTS = 1 << 15  # Buckets and planning take about 1 kB for each non-zero weight.
 
 
 class FixedBase:
