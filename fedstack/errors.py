@@ -13,6 +13,10 @@ class InputError(FedstackError):
     exit_status = 2
 
 
+class JointError(InputError):
+    """Bad input that every role finds at the same step, so that each can give its own account."""
+
+
 class ProtocolError(FedstackError):
     """A peer sent something that does not belong at this step."""
 

@@ -1,0 +1,75 @@
+"""Finding the customers that all banks have, by RSA blind signatures."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from fedstack.arrays import Flags, Integers
+from fedstack.crypto.blind_rsa import Blinding, Signer
+from fedstack.errors import ProtocolError
+from fedstack.net.network import Network
+from fedstack.secure.messages import BlindedIds, Overlap, SignedIds, SigningKey
+from fedstack.settings.job import Job
+
+
+class Alignment:
+    """The shared customers, and the counts that this bank may know.
+
+    `rows` are positions in this bank's `keys`, in an order that is the same at every bank and
+    depends only on the IDs and the seed. `sizes` are the row counts of the banks it talked to.
+    At the lead, `known` says for each holder which of the lead's rows it has.
+    """
+
+    def __init__(
+        self, network: Network, job: Job, keys: Sequence[str], progress: Callable[[float], None]
+    ) -> None:
+        self.sizes = {network.me: len(keys)}
+        self.known: dict[str, Flags] = {}
+        ids = [key.encode() for key in keys]
+        network.step("align")
+        find = self._ask if network.me == job.lead else self._answer
+        shared = find(network, job, ids, progress)
+        salt = job.seed.to_bytes(8)
+        ranks = [hashlib.sha256(salt + ids[row]).digest() for row in shared]
+        self.rows: Integers = shared[sorted(range(len(shared)), key=ranks.__getitem__)]
+
+    def _ask(
+        self, network: Network, job: Job, ids: list[bytes], progress: Callable[[float], None]
+    ) -> Integers:
+        blindings = {}
+        for holder in job.holders:
+            key = network.receive(holder, SigningKey).key
+            blindings[holder] = Blinding(key, ids)
+            if blindings[holder].bits != job.key_bits:
+                raise ProtocolError(f"{holder}'s signing key does not have {job.key_bits} bits")
+            network.send(holder, BlindedIds(blindings[holder].blinded))
+        progress(0.2)
+        positions = {}
+        for holder, blinding in blindings.items():
+            reply = network.receive(holder, SignedIds)
+            theirs = {tag: position for position, tag in enumerate(reply.tags)}
+            found = [theirs.get(tag, -1) for tag in blinding.tags(reply.signed)]
+            positions[holder] = np.array(found, dtype=np.int64)
+            self.sizes[holder] = len(theirs)
+            self.known[holder] = positions[holder] >= 0
+        shared = np.flatnonzero(np.all(list(self.known.values()), axis=0))
+        for holder in job.holders:
+            network.send(holder, Overlap(np.sort(positions[holder][shared])))
+        return shared
+
+    def _answer(
+        self, network: Network, job: Job, ids: list[bytes], progress: Callable[[float], None]
+    ) -> Integers:
+        signer = Signer.generate(job.key_bits)
+        network.send(job.lead, SigningKey(signer.public_bytes))
+        tags = signer.tags(ids)
+        order = np.array(sorted(range(len(tags)), key=tags.__getitem__), dtype=np.int64)
+        progress(0.5)
+        blinded = network.receive(job.lead, BlindedIds).blinded
+        self.sizes[job.lead] = len(blinded) // (job.key_bits // 8)
+        network.send(job.lead, SignedIds(signer.sign_blinded(blinded), sorted(tags)))
+        positions = network.receive(job.lead, Overlap).positions
+        if not np.isin(positions, np.arange(len(ids))).all():
+            raise ProtocolError(f"{job.lead} named a row that this bank does not have")
+        return order[np.unique(positions).astype(np.int64)]

@@ -1,0 +1,94 @@
+"""Every message of alignment and training. docs/security.md says what each one discloses."""
+
+from fedstack.crypto.packed import Wire
+from fedstack.net.messages import Array, Message
+
+
+class SigningKey(Message):
+    """Holder to lead: a fresh RSA public key."""
+
+    key: bytes
+
+
+class BlindedIds(Message):
+    """Lead to holder: its IDs, hashed and each blinded by its own factor."""
+
+    blinded: bytes
+
+
+class SignedIds(Message):
+    """Holder to lead: those values signed, and the hashed signatures of its own IDs, sorted."""
+
+    signed: bytes
+    tags: list[bytes]
+
+
+class Overlap(Message):
+    """Lead to holder: where, among its sorted tags, the customers of all banks are."""
+
+    positions: Array
+
+
+class EncryptionKey(Message):
+    """Key holder to bank: a Paillier public key."""
+
+    key: bytes
+
+
+class MaskSeed(Message):
+    """Bank to bank: the seed of the masks that hide their summands from the aggregator."""
+
+    seed: bytes
+
+
+class Shapes(Message):
+    """Bank to bank: the dimensions of its operands."""
+
+    shapes: list[list[int]]
+
+
+class EncryptedRows(Message):
+    """Bank to bank: a matrix, under a key that the receiver does not hold."""
+
+    matrix: Wire
+
+
+class MaskedProducts(Message):
+    """Bank to key holder: masked, re-randomised products, and the bank that each is for."""
+
+    recipients: list[str]
+    products: list[Wire]
+
+
+class Share(Message):
+    """Any role to the recipient of a reveal: one additive share, uniform on its own."""
+
+    words: Array
+
+
+class Summands(Message):
+    """Bank to aggregator: masked scalars."""
+
+    values: list[bytes]
+
+
+class Totals(Message):
+    """Aggregator to bank: the sums of all banks' scalars."""
+
+    values: list[bytes]
+
+
+class Revealed(Message):
+    """Bank to bank: values of its own, opened for the reason that the ledger gives."""
+
+    values: Array
+
+
+class Stage(Message):
+    """Lead to aggregator: the name of the stage that starts, for its ledger and log."""
+
+    name: str
+
+
+class Finished(Message):
+    """Bank to aggregator: no more requests follow."""

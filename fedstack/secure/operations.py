@@ -1,0 +1,175 @@
+"""The operations that learners are written in."""
+
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fedstack.arrays import Flags, Floats
+from fedstack.net.network import Network
+from fedstack.secure.engine import Engine
+from fedstack.secure.hidden import (
+    OPERAND_BITS,
+    RESULT_BITS,
+    Hidden,
+    Own,
+    Prepared,
+    Term,
+    check_range,
+    norm_bits,
+    root_mean_square,
+    to_fixed,
+)
+from fedstack.secure.messages import Finished, Revealed, Shapes, Stage
+from fedstack.secure.paillier_engine import PaillierEngine
+from fedstack.secure.pooling import Pool
+from fedstack.settings.job import AGGREGATOR, Job
+
+Key = TypeVar("Key", bound=Hashable)
+
+
+class Secure:
+    """One bank's handle on the joint computation. Every bank makes the same calls in order."""
+
+    def __init__(
+        self, network: Network, job: Job, progress: Callable[[float], None] = lambda done: None
+    ) -> None:
+        self.me = network.me
+        self.lead = job.lead
+        self.holders = job.holders
+        self.banks = job.banks
+        self.is_lead = self.me == self.lead
+        #: Shows which share of the current stage is done.
+        self.progress = progress
+        self._network = network
+        self._pool = Pool(network, self.banks)
+        self._engine: Engine = PaillierEngine(network, job)
+
+    def others(self, bank: str) -> list[str]:
+        return [other for other in self.banks if other != bank]
+
+    def prepare(self, matrix: Floats | Flags | None) -> dict[str, Prepared]:
+        """Make each bank's matrix ready to be the `M` of products. A bank with none passes None.
+
+        The shape is rows x columns, or rows x k x columns to pair each column of `W` with a
+        matrix of its own. Each column's root mean square must be at most 1. A boolean matrix
+        is cheaper, and gives exact sums of weights that are multiples of `EXACT_GRID`.
+        """
+        self._network.step("prepare")
+        values, mine = None, []
+        if matrix is not None:
+            blocks = matrix[:, None] if matrix.ndim == 2 else matrix
+            if blocks.ndim != 3 or not blocks.size:
+                raise ValueError(f"cannot prepare a matrix of shape {matrix.shape}")
+            mine = [*blocks.shape, int(blocks.dtype == bool)]
+            if blocks.dtype == bool:
+                values = blocks.astype(np.int64)
+            else:
+                check_range(reals := np.asarray(blocks, dtype=np.float64), "a prepared matrix")
+                values = to_fixed(reals, OPERAND_BITS)
+        prepared = {}
+        for bank, [shape] in self._exchange([mine]).items():
+            if shape:
+                rows, k, columns, indicator = shape
+                prepared[bank] = Prepared(
+                    owner=bank,
+                    shape=(rows, k, columns),
+                    bits=norm_bits(rows) if indicator else OPERAND_BITS,
+                    bound=2.0 ** norm_bits(rows),
+                    values=values if bank == self.me else None,
+                    indicator=bool(indicator),
+                )
+        return prepared
+
+    def product(self, matrix: Prepared, weights: Floats | None, by: str | Sequence[str]) -> Hidden:
+        """`Wᵀ M`, of shape k x columns, where the bank `by` has `W`, of shape rows x k.
+
+        If `by` lists several banks, `W` is the elementwise product of their weights. Each
+        column's root mean square must be at most 1. Other banks' `weights` are not used.
+        """
+        banks = (by,) if isinstance(by, str) else tuple(by)
+        allowed = [matrix.held_by] if matrix.held_by else self.others(matrix.owner)
+        if not banks or len(set(banks)) < len(banks) or not set(banks) <= set(allowed):
+            raise ValueError(f"this matrix takes weights from {allowed}, not from {list(banks)}")
+        if self.me not in banks:
+            return Hidden([Term(matrix, banks, None)])
+        rows, blocks, _ = matrix.shape
+        mine = np.array(weights, dtype=np.float64)
+        if mine.ndim != 2 or len(mine) != rows or blocks not in (1, mine.shape[1]):
+            raise ValueError(f"weights of shape {mine.shape} do not fit a {matrix.shape} matrix")
+        check_range(mine, "weights")
+        return Hidden([Term(matrix, banks, mine)])
+
+    def hold(self, products: Mapping[Key, Hidden]) -> dict[Key, Prepared]:
+        """Compute products unopened, each to be the `M` of more products by the same bank."""
+        self._network.step("hold")
+        for hidden in products.values():
+            matrix = hidden.terms[0].matrix
+            if len(hidden.terms) > 1 or matrix.held_by or matrix.indicator or matrix.shape[1] > 1:
+                raise ValueError("only a single product of a plain prepared matrix can be held")
+        plans = [hidden.products(self.me)[0] for hidden in products.values()]
+        shapes = self._exchange([[] if p.weights is None else [*p.weights.shape] for p in plans])
+        held = {}
+        for i, ((key, hidden), plan) in enumerate(zip(products.items(), plans, strict=True)):
+            rows = shapes[plan.by[-1]][i][1]
+            held[key] = Prepared(
+                owner=plan.matrix.owner,
+                shape=(rows, 1, plan.matrix.shape[2]),
+                bits=plan.bits + norm_bits(rows),
+                bound=hidden.bound * 2.0 ** norm_bits(rows),
+                held_by=plan.by[-1],
+            )
+        self._engine.hold(list(zip(plans, held.values(), strict=True)))
+        return held
+
+    def reveal(self, value: Hidden | Own, to: str, reason: str) -> NDArray[Any]:
+        """Open a value to one bank; the others get an empty array. The ledger records why."""
+        if isinstance(value, Hidden):
+            return self.reveal_each({to: value}, reason)
+        self._network.step(f"reveal {reason} from {value.owner} to {to}")
+        if self.me == value.owner:
+            if self.me == to:
+                return np.asarray(value.values)
+            self._network.send(to, Revealed(np.asarray(value.values)), reason)
+        elif self.me == to:
+            return self._network.receive(value.owner, Revealed).values
+        return np.empty(0)
+
+    def reveal_each(self, values: Mapping[str, Hidden], reason: str) -> Floats:
+        """Open a different value to each named bank, in one round."""
+        self._network.step(f"reveal {reason} to {', '.join(values)}")
+        sums = {bank: hidden.products(self.me) for bank, hidden in values.items()}
+        words = self._engine.open(sums, reason)
+        if words is None:
+            return np.empty(0)
+        return words.view(np.int64).astype(np.float64) * (values[self.me].bound / 2.0**RESULT_BITS)
+
+    def sum(self, scalars: ArrayLike, reason: str) -> Floats:
+        """The elementwise sum of all banks' scalars, which every role learns."""
+        self._network.step(f"sum {reason}")
+        return self._pool.sum(np.asarray(scalars, dtype=np.float64), reason)
+
+    def scale(self, *operands: Floats) -> tuple[float, float]:
+        """A power of two that brings this bank's operands into range, and all banks' product."""
+        size = max((root_mean_square(operand) for operand in operands), default=1.0)
+        exponent = math.ceil(math.log2(size)) if size else 0
+        return 2.0**exponent, 2.0 ** float(self.sum(exponent, "scale"))
+
+    def announce(self, stage: str) -> None:
+        self._network.step(f"start {stage}")
+        if self.is_lead:
+            self._network.send(AGGREGATOR, Stage(stage))
+
+    def finish(self) -> None:
+        self._network.step("finish")
+        self._network.send(AGGREGATOR, Finished())
+
+    def _exchange(self, shapes: list[list[int]]) -> dict[str, list[list[int]]]:
+        for bank in self.others(self.me):
+            self._network.send(bank, Shapes(shapes))
+        return {
+            bank: shapes if bank == self.me else self._network.receive(bank, Shapes).shapes
+            for bank in self.banks
+        }

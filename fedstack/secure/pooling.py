@@ -1,0 +1,57 @@
+"""Sums of scalars. Pairs of banks add masks that cancel, so the aggregator sees only totals."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from fedstack.arrays import Floats
+from fedstack.crypto.randomness import Stream, new_seed
+from fedstack.errors import ProtocolError
+from fedstack.net.network import Network
+from fedstack.secure.messages import MaskSeed, Summands, Totals
+from fedstack.settings.job import AGGREGATOR
+
+# Fixed point, wide enough that sums of floats between 1e-60 and 1e60 are exact.
+_BYTES = 64
+_ONE = 2**256
+_LIMIT = 1e60
+
+
+def _pack(number: int) -> bytes:
+    return (number % 256**_BYTES).to_bytes(_BYTES)
+
+
+def add_summands(requests: Sequence[Summands]) -> Totals:
+    """The aggregator's side."""
+    if len({len(request.values) for request in requests}) != 1:
+        raise ProtocolError("the banks asked to sum different numbers of scalars")
+    columns = zip(*(request.values for request in requests), strict=True)
+    return Totals([_pack(sum(map(int.from_bytes, column))) for column in columns])
+
+
+class Pool:
+    """A bank's side."""
+
+    def __init__(self, network: Network, banks: Sequence[str]) -> None:
+        self._network = network
+        self._masks: list[tuple[int, Stream]] = []
+        position = banks.index(network.me)
+        for bank in banks[position + 1 :]:
+            network.send(bank, MaskSeed(seed := new_seed()))
+            self._masks.append((1, Stream(seed)))
+        for bank in banks[:position]:
+            self._masks.append((-1, Stream(network.receive(bank, MaskSeed).seed)))
+
+    def sum(self, values: Floats, reason: str) -> Floats:
+        if not np.all(np.abs(values) < _LIMIT):
+            raise ValueError(f"the scalars for {reason!r} must be finite and below {_LIMIT}")
+        masked = [
+            round(Fraction(value) * _ONE)
+            + sum(sign * int.from_bytes(stream.bytes(_BYTES)) for sign, stream in self._masks)
+            for value in values.ravel().tolist()
+        ]
+        self._network.send(AGGREGATOR, Summands([_pack(number) for number in masked]), reason)
+        totals = self._network.receive(AGGREGATOR, Totals).values
+        numbers = [int.from_bytes(total, signed=True) / _ONE for total in totals]
+        return np.reshape(numbers, values.shape)

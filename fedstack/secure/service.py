@@ -1,0 +1,33 @@
+"""The aggregator's work. It knows no learner: it answers requests until the banks have finished."""
+
+from collections.abc import Callable
+
+from fedstack.crypto.paillier import PrivateKey
+from fedstack.net.network import Network
+from fedstack.secure.messages import EncryptionKey, Finished, MaskedProducts, Share, Stage, Summands
+from fedstack.secure.paillier_engine import add_shares, decrypt_shares
+from fedstack.secure.pooling import add_summands
+from fedstack.settings.job import Job
+
+
+def serve(network: Network, job: Job, enter: Callable[[str], None] = lambda stage: None) -> None:
+    key = PrivateKey.generate(job.key_bits)
+    for bank in job.banks:
+        network.send(bank, EncryptionKey(key.public.to_bytes()))
+    while True:
+        first = network.receive_any(job.lead, (Stage, MaskedProducts, Summands, Finished))
+        if isinstance(first, Stage):
+            enter(first.name)
+        elif isinstance(first, MaskedProducts):
+            products = [first, *(network.receive(bank, MaskedProducts) for bank in job.holders)]
+            for recipient, shares in decrypt_shares(key, products).items():
+                network.send(recipient, Share(add_shares(shares)))
+        elif isinstance(first, Summands):
+            summands = [first, *(network.receive(bank, Summands) for bank in job.holders)]
+            totals = add_summands(summands)
+            for bank in job.banks:
+                network.send(bank, totals)
+        else:
+            for bank in job.holders:
+                network.receive(bank, Finished)
+            return

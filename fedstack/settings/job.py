@@ -1,0 +1,107 @@
+"""The job file, which all roles agree on."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, StringConstraints, field_validator, model_validator
+
+from fedstack.settings.base import FilePath, Settings, parse_toml, read_text
+
+AGGREGATOR = "aggregator"
+MAX_FOLDS = 20
+
+Address = Annotated[str, StringConstraints(pattern=r"^[\w.\-\[\]:]+:\d{1,5}$")]
+
+
+class Host(Settings):
+    """Where a role is found across hosts."""
+
+    address: Address | None = None
+    certificate: FilePath | None = None
+
+
+class Bank(Host):
+    config: FilePath | None = None
+
+
+class Sgd(Settings):
+    """The paper's meta-learner, with the paper's values."""
+
+    batch: int = Field(default=200, ge=1)
+    learning_rate: float = Field(default=0.07, gt=0)
+    epochs: int = Field(default=50, ge=1, le=100_000)
+    l2: float = Field(default=0.08, ge=0)
+
+
+class Job(Settings):
+    task: Literal["regression"] = "regression"
+    lead: str
+    learners: list[str] = Field(min_length=1)
+    engine: Literal["paillier"] = "paillier"
+    alignment: Literal["rsa"] = "rsa"
+    key_bits: Literal[2048, 3072, 4096] = 2048
+    folds: int = Field(default=5, ge=0, le=MAX_FOLDS)
+    test_size: float = Field(default=0.25, ge=0)
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    id_case: Literal["ignore", "exact"] = "ignore"
+    meta: Literal["linear", "sgd"] = "linear"
+    sgd: Sgd = Field(default=Sgd(), alias="[meta]")
+    parties: dict[str, Bank]
+    aggregator: Host = Host()
+    learner: dict[str, dict[str, Any]] = Field(default_factory=dict)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        # TOML lets no name be both a value and a table, so the table is read under another.
+        text = re.sub(r"(?m)^[ \t]*\[ *meta *\]", '["[meta]"]', read_text(path))
+        return cls.parse(parse_toml(text, path), str(path), path.parent)
+
+    @property
+    def holders(self) -> list[str]:
+        return sorted(self.parties.keys() - {self.lead})
+
+    @property
+    def banks(self) -> list[str]:
+        return [self.lead, *self.holders]
+
+    @property
+    def roles(self) -> list[str]:
+        return [*self.banks, AGGREGATOR]
+
+    @field_validator("folds")
+    @classmethod
+    def _leaves_rows_out(cls, folds: int) -> int:
+        if folds == 1:
+            raise ValueError("one fold holds nothing out; use 0 to fit once, or 2 or more")
+        return folds
+
+    @field_validator("test_size")
+    @classmethod
+    def _share_or_rows(cls, size: float) -> float:
+        if size > 1 and not size.is_integer():
+            raise ValueError("give a share below 1, or a whole number of rows")
+        return size
+
+    @model_validator(mode="before")
+    @classmethod
+    def _meta_table_means_sgd(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if "[meta]" in values and values.get("meta", "sgd") != "sgd":
+            raise ValueError('the settings under [meta] need meta = "sgd"')
+        return {"meta": "sgd", **values} if "[meta]" in values else values
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        for name in self.parties:
+            if name in (AGGREGATOR, "job") or not re.fullmatch(r"[a-z][a-z0-9_]{0,31}", name):
+                raise ValueError(
+                    f"{name!r} cannot name a bank: use up to 32 small letters, digits and _, "
+                    'starting with a letter, and neither "aggregator" nor "job"'
+                )
+        if self.lead not in self.parties:
+            raise ValueError(f"lead = {self.lead!r} is not under [parties]")
+        if not self.holders:
+            raise ValueError("[parties] needs the lead and at least one more bank")
+        if self.meta == "sgd" and not self.folds:
+            raise ValueError('meta = "sgd" has no effect with folds = 0, which skips stacking')
+        return self
