@@ -1,0 +1,75 @@
+"""What a learner is given, and what it must provide."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from fedstack.arrays import Flags, Floats
+from fedstack.data.encoding import Encoder
+from fedstack.data.table import Table
+from fedstack.secure.operations import Secure
+from fedstack.settings.base import Settings
+from fedstack.settings.party import Privacy
+
+#: One bank's part of one fitted model: arrays, numbers, text, and lists and dicts of those.
+Part = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Data:
+    """One bank's columns for some customers, in the order that all banks share."""
+
+    table: Table
+    encoder: Encoder
+    privacy: Privacy
+    #: The fewest training rows that a category or band may have.
+    min_rows: int = 1
+
+    def __len__(self) -> int:
+        return len(self.table.keys)
+
+    @property
+    def features(self) -> pd.DataFrame:
+        """The columns as they were read."""
+        return self.table.features
+
+    @cached_property
+    def matrix(self) -> Floats:
+        """The encoded, standardised columns. A bank with none gets one column of zeros."""
+        matrix = self.encoder.transform(self.features)
+        return matrix if matrix.size else np.zeros((len(self), 1))
+
+    @property
+    def label(self) -> Floats:
+        """At the lead, the label. Elsewhere, and for rows to be predicted, zeros."""
+        return np.zeros(len(self)) if self.table.label is None else self.table.label
+
+    @property
+    def exposure(self) -> Floats:
+        """At a lead that has one, the exposure. Otherwise ones."""
+        return np.ones(len(self)) if self.table.exposure is None else self.table.exposure
+
+
+class Learner(ABC):
+    """A base learner, written once: every bank runs the same methods on its own data."""
+
+    #: The settings under `[learner.NAME]`.
+    Settings: ClassVar[type[Settings]] = Settings
+
+    def __init__(self, settings: Any = None) -> None:
+        self.settings: Any = self.Settings() if settings is None else settings
+
+    def check(self, table: Table, privacy: Privacy) -> None:  # noqa: B027
+        """Raise InputError if this bank cannot take part. Runs before any cryptography."""
+
+    @abstractmethod
+    def fit(self, secure: Secure, data: Data, fits: Flags) -> list[Part]:
+        """Train one model for each column of `fits` (rows x fits), which marks its rows."""
+
+    @abstractmethod
+    def predict(self, secure: Secure, data: Data, part: Part) -> Floats:
+        """Predict each row. Only the lead's result is used."""

@@ -1,0 +1,140 @@
+"""The banks' columns as one design matrix `Z`, which no role ever holds."""
+
+import numpy as np
+
+from fedstack.arrays import Flags, Floats
+from fedstack.errors import FedstackError
+from fedstack.secure.hidden import Hidden
+from fedstack.secure.operations import Secure
+
+# Directions of less variance than this are rounding noise, as among one-hot columns.
+_NULL_VARIANCE = 1e-11
+_MAX_ITERATIONS = 1000
+
+
+class NotConverged(FedstackError):
+    def __init__(self) -> None:
+        super().__init__(
+            "the fit did not converge. Raise l2 in this learner's settings, or remove columns "
+            "that two banks both hold or that have extreme outliers"
+        )
+
+
+class Design:
+    """This bank's whitened columns, and joint operations on all banks' columns.
+
+    Weights and gradients have the shape columns x fits, and each bank has its own rows of them.
+    The lead's first column is the intercept. Means are over each fit's own rows.
+    """
+
+    def __init__(self, secure: Secure, matrix: Floats, fits: Flags) -> None:
+        self.secure = secure
+        self.fits = fits
+        self._counts = fits.sum(axis=0)
+        self._intercept = int(secure.is_lead)
+
+        variances, axes = np.linalg.eigh(matrix.T @ matrix / len(matrix))
+        kept = variances > _NULL_VARIANCE
+        variances, axes = (variances[kept], axes[:, kept]) if kept.any() else (np.ones(1), axes)
+        self._whitening = axes / np.sqrt(variances)
+        self.z: Floats = np.hstack(
+            [np.ones((len(matrix), self._intercept)), matrix @ self._whitening]
+        )
+        #: An L2 penalty of 1 on the standardised columns, as a factor for each whitened weight.
+        self.ridge: Floats = np.r_[np.zeros(self._intercept), 1 / variances][:, None]
+
+        # Rows that are in the same fits form a group, and enter the cross blocks only once.
+        groups, group_of = np.unique(fits, axis=0, return_inverse=True)
+        self._groups = groups
+        members = [group_of == group for group in range(len(groups))]
+        own = np.stack([self.z[rows].T @ self.z[rows] for rows in members])
+        self._own_blocks = np.einsum("gf,gij->fij", groups, own)
+        self._columns = secure.prepare(self.z)
+        by_group = np.hstack([self.z * rows[:, None] for rows in members])
+        self._cross_blocks = secure.hold(
+            {
+                (bank, other): secure.product(self._columns[bank], by_group, by=other)
+                for bank in secure.banks
+                for other in secure.others(bank)
+            }
+        )
+
+    def whiten(self, intercept: float, weights: Floats) -> Floats:
+        """One fit's weights for `z`, from those for the standardised columns."""
+        return np.r_[[intercept] * self._intercept, np.linalg.pinv(self._whitening) @ weights]
+
+    def unwhiten(self, weights: Floats) -> tuple[float, Floats]:
+        """One fit's intercept and weights for the standardised columns."""
+        intercept = float(weights[: self._intercept].sum())
+        return intercept, self._whitening @ weights[self._intercept :]
+
+    def dot(self, left: Floats, right: Floats) -> Floats:
+        """Each fit's inner product over all banks' columns."""
+        return self.secure.sum((left * right).sum(axis=0), "inner product")
+
+    def gradient(self, lead_term: Floats, factor: Floats | None = None) -> Floats:
+        """The mean of `z * r` for `r` = the lead's `lead_term` + the product of all `factor`s.
+
+        Both are rows x fits. A factor costs a fresh encryption of every row.
+        """
+        secure = self.secure
+        lead_term = np.where(self.fits, lead_term, 0) * secure.is_lead
+        mine, scale = secure.scale(lead_term)
+        sums = {
+            holder: secure.product(self._columns[holder], lead_term / mine, by=secure.lead) * scale
+            for holder in secure.holders
+        }
+        if factor is not None:
+            factor = np.where(self.fits, factor, 0)
+            weighted = factor[:, :, None] * self.z[:, None, :]
+            mine, scale = secure.scale(factor, weighted)
+            for bank, matrix in secure.prepare(weighted / mine).items():
+                product = secure.product(matrix, factor / mine, by=secure.others(bank))
+                sums[bank] = sums.get(bank, Hidden()) + product * scale
+        opened = secure.reveal_each(sums, "gradient")
+        total = self.z.T @ lead_term + (opened.T if opened.size else 0)
+        return total / self._counts
+
+    def solve(self, target: Floats, l2: float, tolerance: float, reduction: float = 0) -> Floats:
+        """Solve `(ZᵀZ / rows + l2 * ridge) w = target` by conjugate gradients, at no cost per row.
+
+        Stops at a residual below `tolerance`, or below `reduction` times the target.
+        """
+        damping = 1 / (1 + l2 * self.ridge)
+        solution, residual = np.zeros_like(target), target
+        direction = damping * residual
+        size = self.dot(residual, direction)
+        enough = np.maximum(tolerance**2, reduction**2 * size)
+        # A bound on the direction's length, which costs no round of its own.
+        length = np.sqrt(size)
+        for _ in range(_MAX_ITERATIONS):
+            active = size > enough
+            if not active.any():
+                return solution
+            direction = direction * active
+            change = self._gram_times(direction, np.where(active, length, 1))
+            change += l2 * self.ridge * direction
+            curvature = self.dot(direction, change)
+            if np.any(curvature[active] <= 0):
+                break
+            step = _ratio(size, curvature, active)
+            solution, residual = solution + step * direction, residual - step * change
+            size, before = self.dot(residual, damping * residual), size
+            momentum = _ratio(size, before, active)
+            direction = damping * residual + momentum * direction
+            length = np.sqrt(size) + momentum * length
+        raise NotConverged
+
+    def _gram_times(self, vector: Floats, length: Floats) -> Floats:
+        secure = self.secure
+        by_group = (self._groups[:, None, :] * (vector / length)).reshape(-1, vector.shape[1])
+        sums = dict.fromkeys(secure.banks, Hidden())
+        for (bank, other), block in self._cross_blocks.items():
+            sums[bank] += secure.product(block, by_group, by=other)
+        cross = secure.reveal_each(sums, "gradient").T * length
+        total = np.einsum("fij,jf->if", self._own_blocks, vector) + cross
+        return total / self._counts
+
+
+def _ratio(top: Floats, bottom: Floats, where: Flags) -> Floats:
+    return np.where(where, top, 0) / np.where(where, bottom, 1)

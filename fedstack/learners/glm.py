@@ -1,0 +1,57 @@
+"""What all learners share whose prediction is a function of the sum of the banks' scores."""
+
+from abc import abstractmethod
+
+import numpy as np
+from pydantic import Field
+
+from fedstack.arrays import Flags, Floats
+from fedstack.learners.base import Data, Learner, Part
+from fedstack.learners.design import Design
+from fedstack.secure.hidden import Own
+from fedstack.secure.operations import Secure
+from fedstack.settings.base import Settings
+
+DEFAULT_L2 = 1e-4
+
+
+class Ridge(Settings):
+    l2: float = Field(default=DEFAULT_L2, ge=0, le=1e12)
+
+
+class LinearModel(Learner):
+    """A generalised linear model. Subclasses give `solve` and `inverse_link`."""
+
+    Settings = Ridge
+
+    @abstractmethod
+    def solve(self, design: Design, data: Data) -> tuple[Floats, float]:
+        """This bank's weights for `design.z`, and the lead's unit of the label."""
+
+    @abstractmethod
+    def inverse_link(self, score: Floats, data: Data) -> Floats:
+        """At the lead: the prediction for a total score, in the unit that `solve` gave."""
+
+    def fit(self, secure: Secure, data: Data, fits: Flags) -> list[Part]:
+        design = Design(secure, data.matrix, fits)
+        solution, unit = self.solve(design, data)
+        parts = []
+        for whitened, rows in zip(solution.T, fits.T, strict=True):
+            intercept, weights = design.unwhiten(whitened)
+            step = data.privacy.score_step * float(np.std(data.matrix[rows] @ weights))
+            own = {"intercept": intercept, "unit": unit} if secure.is_lead else {"step": step}
+            parts.append({"weights": weights, **own})
+        return parts
+
+    def predict(self, secure: Secure, data: Data, part: Part) -> Floats:
+        score = data.matrix @ part["weights"]
+        if step := part.get("step"):
+            # Adding zero turns -0.0 into 0.0, whose sign would otherwise tell one bit more.
+            score = np.rint(score / step) * step + 0.0
+        released = [
+            secure.reveal(Own(holder, score), secure.lead, "score") for holder in secure.holders
+        ]
+        if not secure.is_lead:
+            return np.empty(0)
+        prediction = self.inverse_link(score + part["intercept"] + sum(released), data)
+        return prediction * float(part["unit"])

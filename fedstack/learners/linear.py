@@ -1,0 +1,38 @@
+"""Ridge regression."""
+
+import numpy as np
+
+from fedstack.arrays import Floats
+from fedstack.learners.base import Data
+from fedstack.learners.design import Design
+from fedstack.learners.glm import LinearModel
+
+# On the gradient, in standard deviations of the label.
+_TOLERANCE = 1e-7
+
+
+class Linear(LinearModel):
+    """Minimises half the mean squared error plus `l2 / 2` times the squared weights."""
+
+    def solve(self, design: Design, data: Data) -> tuple[Floats, float]:
+        unit = float(data.label.std()) or 1.0
+        label = (data.label - data.label.mean()) / unit
+        penalty = self.settings.l2 * design.ridge
+
+        # The lead starts from its own fit, so that no gradient is a plain sum of labels.
+        # A holder's label is zero, and so is its start.
+        starts = []
+        for rows in design.fits.T:
+            z = design.z[rows]
+            gram = z.T @ z / len(z) + np.diagflat(penalty)
+            starts.append(np.linalg.lstsq(gram, z.T @ label[rows] / len(z))[0])
+        start = np.column_stack(starts)
+
+        gradient = design.gradient(design.z @ start - label[:, None]) + penalty * start
+        design.secure.progress(0.7)
+        weights = start - design.solve(gradient, self.settings.l2, _TOLERANCE)
+        weights[0] += data.label.mean() / unit
+        return weights, unit
+
+    def inverse_link(self, score: Floats, data: Data) -> Floats:
+        return score

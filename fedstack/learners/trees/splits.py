@@ -1,0 +1,89 @@
+"""The splits that a bank's bands allow, and XGBoost's rule for choosing among them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedstack.arrays import Flags, Floats, Integers
+from fedstack.data.bands import Bands
+
+Codes = NDArray[np.uint16]
+
+# XGBoost's defaults: the least hessian in a child, and the least gain of a split.
+MIN_CHILD_WEIGHT = 1.0
+MIN_GAIN = 1e-6
+
+
+def layout(bands: Bands) -> Integers:
+    """For each column, its number of ordered bands, and 1 if a band of missing values follows."""
+    return np.array([bands.sizes, bands.has_missing], dtype=np.int64).T.reshape(-1, 2)
+
+
+@dataclass(frozen=True)
+class Splits:
+    """Every split of some columns, numbered in the order in which XGBoost breaks ties.
+
+    Split `s` sends left the bands up to `band[s]` of `column[s]`, and the missing values if
+    `missing_left[s]`. A histogram has one bin for each band, column after column.
+    """
+
+    sizes: Integers
+    starts: Integers
+    column: Integers
+    band: Integers
+    missing_left: Flags
+
+    @classmethod
+    def of(cls, layout: Integers) -> "Splits":
+        splits = []
+        for column, (size, missing) in enumerate(layout):
+            splits += [(column, band, 0) for band in range(size - 1 + missing)]
+            splits += [(column, band, 1) for band in reversed(range(size - 1)) if missing]
+        columns, bands, left = np.array(splits, dtype=np.int64).reshape(-1, 3).T
+        starts = np.r_[0, np.cumsum(layout.sum(axis=1))]
+        return cls(layout[:, 0], starts, columns, bands, left.astype(bool))
+
+    def __len__(self) -> int:
+        return len(self.column)
+
+    @property
+    def bins(self) -> int:
+        return int(self.starts[-1])
+
+    def one_hot(self, codes: Codes) -> Flags:
+        matrix = np.zeros((len(codes), self.bins), dtype=bool)
+        np.put_along_axis(matrix, codes + self.starts[:-1], True, axis=1)
+        return matrix
+
+    def goes_left(self, codes: Codes, splits: Integers) -> Flags:
+        """Directions, of shape splits x rows."""
+        column = self.column[splits]
+        values = codes.T[column]
+        missing = values == self.sizes[column, None]
+        return np.where(missing, self.missing_left[splits, None], values <= self.band[splits, None])
+
+    def left_sums(self, histograms: Floats) -> Floats:
+        """Sums over each split's left child, from histograms along the last axis."""
+        padded = np.concatenate([np.zeros((*histograms.shape[:-1], 1)), histograms], axis=-1)
+        below = np.cumsum(padded, axis=-1)
+        start, end = self.starts[self.column], self.starts[self.column + 1]
+        missing = padded[..., end] * self.missing_left
+        return below[..., start + self.band + 1] - below[..., start] + missing
+
+
+def best_splits(left: Floats, total: Floats, l2: float) -> Integers:
+    """Each node's best split, or -1 for none.
+
+    `left` is 2 x nodes x splits and `total` 2 x nodes: sums of gradients, then of hessians.
+    """
+    if not left.shape[-1]:
+        return np.full(total.shape[1], -1)
+
+    def score(sums: Floats) -> Floats:
+        return np.square(sums[0]) / (np.maximum(sums[1], MIN_CHILD_WEIGHT) + l2)
+
+    right = total[..., None] - left
+    gain = score(left) + score(right) - score(total)[:, None]
+    gain[np.minimum(left[1], right[1]) < MIN_CHILD_WEIGHT] = 0
+    return np.where(gain.max(axis=1) > MIN_GAIN, gain.argmax(axis=1), -1)
