@@ -1,0 +1,3 @@
+from fedstack.cli.main import main
+
+main()

@@ -1,0 +1,46 @@
+"""The `fedstack` command."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from fedstack.cli import local
+from fedstack.cli.display import say
+from fedstack.errors import FedstackError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (local.demo, local.simulate):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print("fedstack", version("fedstack"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Banks train one model on their shared customers without showing each other their data."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="fedstack")
+    except FedstackError as error:
+        say(f"Error: {error}")
+        sys.exit(error.exit_status)
+    except OSError as error:
+        say(f"Error: {error}")
+        sys.exit(2 if error.filename else 1)

@@ -1,0 +1,46 @@
+"""The table that ends a run."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from fedstack.report.metrics import headline, main_model
+
+
+def summary(metrics: Mapping[str, Any], factor: float = 1, unit: str = "") -> str:
+    """Errors are multiplied by `factor`, and are then in `unit`."""
+    models, basis = headline(metrics)
+    largest = factor * max(model["rmse"] for model in models.values())
+    decimals = max(0, 3 - math.floor(math.log10(largest or 1)))
+    cells = [["model", "MAE", "RMSE"]] + [
+        [name, *(f"{factor * model[kind]:,.{decimals}f}" for kind in ("mae", "rmse"))]
+        for name, model in models.items()
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    table = [f"  {a:<{widths[0]}}  {b:>{widths[1]}}  {c:>{widths[2]}}" for a, b, c in cells]
+    times = ", ".join(f"{stage} {time:.1f}" for stage, time in metrics["seconds"].items())
+    return "\n".join(
+        [
+            f"{metrics['aligned_rows']:,} customers aligned: {metrics['train_rows']:,} for "
+            f"training, {metrics['test_rows']:,} for testing.",
+            f"Errors {basis}{f', in {unit}' if unit else ''}:",
+            "",
+            *table,
+            "",
+            gain(metrics),
+            f"Seconds: {times}; in all {sum(metrics['seconds'].values()):.1f}.",
+        ]
+    )
+
+
+def gain(metrics: Mapping[str, Any]) -> str:
+    models, name = headline(metrics)[0], main_model(metrics)
+
+    def change(kind: str) -> str:
+        ratio = models[name][kind] / (models["alone"][kind] or math.inf) - 1
+        return f"{kind.upper()} is {abs(ratio):.1%} {'lower' if ratio < 0 else 'higher'}"
+
+    return (
+        f"With the partner's data ({name}), {change('rmse')} and {change('mae')} than with "
+        "XGBoost on the lead's own columns (alone)."
+    )

@@ -1,0 +1,27 @@
+"""The aggregator's part in a run."""
+
+from fedstack.learners.registry import make_learners
+from fedstack.net.network import Network
+from fedstack.run.agreement import shared_settings
+from fedstack.run.events import Stages
+from fedstack.run.output import Output
+from fedstack.run.overlap import OverlapSize, split_rows
+from fedstack.secure.service import serve
+from fedstack.settings.job import Job
+
+
+class Serving:
+    def __init__(self, job: Job, output: Output) -> None:
+        self.job = job
+        self.terms = shared_settings(job, make_learners(job))
+        self._output = output
+
+    def run(self, network: Network, stages: Stages) -> None:
+        stages.enter("align")
+        split_rows(self.job, network.receive(self.job.lead, OverlapSize).rows, {})
+        self._output.start_afresh()
+        stages.enter("encode")
+        serve(network, self.job, stages.enter)
+
+    def publish(self) -> None:
+        self._output.publish()

@@ -1,0 +1,72 @@
+"""What a role tells whoever started it. None of it goes to another role."""
+
+import logging
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import msgspec
+
+if TYPE_CHECKING:
+    from fedstack.net.network import Network
+
+log = logging.getLogger(__name__)
+
+
+class Progress(msgspec.Struct, frozen=True, tag=True):
+    role: str
+    stage: str
+    done: float
+    seconds: float
+
+
+class Notice(msgspec.Struct, frozen=True, tag=True):
+    role: str
+    text: str
+
+
+Listener = Callable[[Progress | Notice], None]
+
+
+class Stages:
+    """Names the current stage to the network, the log and the listener, and times it."""
+
+    def __init__(self, role: str, listener: Listener) -> None:
+        self.role = role
+        self.seconds: dict[str, float] = {}
+        self.network: Network | None = None
+        self._listener = listener
+        self._stage = ""
+        self._start = time.perf_counter()
+
+    def enter(self, stage: str) -> None:
+        self.leave()
+        log.info("Stage %s", stage)
+        self._stage = stage
+        if self.network:
+            self.network.stage = stage
+        self.progress(0)
+
+    def progress(self, done: float) -> None:
+        self._emit(min(max(done, 0), 0.99))
+
+    def leave(self) -> None:
+        if self._stage:
+            self.seconds[self._stage] = round(time.perf_counter() - self._start, 3)
+            self._emit(1)
+        self._stage, self._start = "", time.perf_counter()
+
+    def _emit(self, done: float) -> None:
+        self._listener(Progress(self.role, self._stage, done, time.perf_counter() - self._start))
+
+
+class NoticeHandler(logging.Handler):
+    """Passes warnings on to the listener."""
+
+    def __init__(self, role: str, listener: Listener) -> None:
+        super().__init__(logging.WARNING)
+        self._role, self._listener = role, listener
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno == logging.WARNING:
+            self._listener(Notice(self._role, record.getMessage()))

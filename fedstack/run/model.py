@@ -1,0 +1,52 @@
+"""One bank's part of a trained model, on disk. docs/model-format.md describes the format."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from fedstack.data.encoding import Encoder
+from fedstack.data.table import Schema
+from fedstack.ensemble.stacking import Meta
+from fedstack.learners.base import Part
+
+FORMAT = 1
+
+
+class SavedModel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    format: int
+    run: str
+    role: str
+    job: dict[str, Any]
+    party: dict[str, Any]
+    schema: Schema
+    encoder: Encoder
+    parts: dict[str, Part]
+    meta: Meta | None
+
+
+def write_json(path: Path, value: object) -> None:
+    """Floats are written with all their digits, so they read back exactly."""
+    path.write_text(json.dumps(value, default=_plain), encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_text(encoding="utf-8"), object_hook=_array)
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, msgspec.Struct):
+        return msgspec.to_builtins(value, enc_hook=_plain)
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+        return {"$array": value.dtype.name, "shape": value.shape, "values": value.ravel().tolist()}
+    raise TypeError(f"a model part cannot hold a {type(value).__name__}")
+
+
+def _array(table: dict[str, Any]) -> object:
+    if "$array" in table:
+        return np.array(table["values"], dtype=table["$array"]).reshape(table["shape"])
+    return table

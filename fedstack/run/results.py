@@ -1,0 +1,70 @@
+"""What the lead makes of the base learners' predictions."""
+
+import json
+from collections.abc import Mapping
+from typing import cast
+
+import numpy as np
+import pandas as pd
+
+from fedstack.arrays import Floats
+from fedstack.data.table import Table
+from fedstack.data.writing import write_csv
+from fedstack.ensemble.alone import predict_alone
+from fedstack.ensemble.folds import TEST, Folds
+from fedstack.ensemble.stacking import Meta, stack
+from fedstack.errors import InputError
+from fedstack.learners.base import Learner
+from fedstack.learners.registry import RESERVED_NAMES
+from fedstack.report.metrics import errors_by_fold
+from fedstack.run.events import Stages
+from fedstack.run.output import METRICS, PREDICTIONS, Output
+from fedstack.settings.job import Job
+
+
+def check_column_names(table: Table, job: Job) -> None:
+    for name in (*table.ids.columns, table.label_name):
+        if name in (*RESERVED_NAMES, *job.learners):
+            raise InputError(
+                f"{table.source}: {PREDICTIONS} has a column {name} of its own, so the ID and "
+                "the label cannot have that name. Rename the column"
+            )
+
+
+def write_results(
+    output: Output,
+    job: Job,
+    learners: Mapping[str, Learner],
+    table: Table,
+    folds: Folds,
+    base: Mapping[str, Floats],
+    stages: Stages,
+) -> Meta | None:
+    label = cast(Floats, table.label)
+    models, meta = stack(job, folds, base, label)
+    alone = predict_alone(table, label, folds, learners.values())
+
+    is_test = folds.fold == TEST
+    columns = {
+        "split": np.where(is_test, "test", "train"),
+        "fold": pd.arrays.IntegerArray(folds.fold, is_test | (not folds.count)),
+        str(table.label_name): label,
+        **models,
+    }
+    frame = pd.concat([table.ids, pd.DataFrame(columns)], axis=1)
+    write_csv(frame.iloc[np.argsort(table.lines)], output.stage(PREDICTIONS))
+
+    stages.leave()
+    metrics = {
+        "aligned_rows": folds.rows,
+        "train_rows": folds.train,
+        "test_rows": folds.rows - folds.train,
+        "label": table.label_name,
+        "seconds": stages.seconds,
+        "models": {
+            name: errors_by_fold(label, prediction, folds.fold, folds.count)
+            for name, prediction in (models | {"alone": alone}).items()
+        },
+    }
+    output.stage(METRICS).write_text(json.dumps(metrics, indent=2) + "\n")
+    return meta

@@ -1,0 +1,116 @@
+"""A role's life: read, connect, agree, work, finish together."""
+
+import logging
+import queue
+import resource
+import threading
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Protocol
+
+from fedstack.crypto import kernel
+from fedstack.errors import FedstackError, InputError, JointError
+from fedstack.net.ledger import Ledger
+from fedstack.net.network import Network
+from fedstack.run.aggregator import Serving
+from fedstack.run.agreement import agree
+from fedstack.run.events import Listener, NoticeHandler, Stages
+from fedstack.run.output import LEDGER, LOG, Output
+from fedstack.run.task import Task
+from fedstack.run.training import Training
+from fedstack.settings.job import AGGREGATOR, Job
+
+log = logging.getLogger(__name__)
+
+
+class Work(Protocol):
+    job: Job
+    terms: dict[str, Any]
+
+    def run(self, network: Network, stages: Stages) -> None: ...
+
+    def publish(self) -> None: ...
+
+
+#: Gives a role a network that is connected to all the others.
+Join = Callable[[Job, Ledger], Network]
+
+
+def play(task: Task, join: Join, listener: Listener) -> None:
+    """Run one role to its end, or raise a FedstackError.
+
+    After an error a thread may still be computing, so the caller must end the process.
+    """
+    output = Output(Path(task.out), task.role)
+    _start_log(output.folder / LOG, NoticeHandler(task.role, listener))
+    stages = Stages(task.role, listener)
+    try:
+        log.info("Role %s, on the %s kernel (%s)", task.role, kernel.name(), kernel.backend())
+        stages.enter("read")
+        work = _read(task, output)
+        stages.enter("connect")
+        stages.network = network = join(work.job, Ledger(output.folder / LEDGER))
+        _supervise(network, lambda: _work(work, network, stages))
+        stages.leave()
+        work.publish()
+    except FedstackError as error:
+        log.error("%s", error)
+        raise
+    except Exception as error:
+        log.exception("Unexpected error")
+        raise FedstackError("".join(traceback.format_exception(error)).rstrip()) from None
+    log.info(
+        "Finished. Peak memory: %d MiB", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+    )
+
+
+def _read(task: Task, output: Output) -> Work:
+    job = Job.load(Path(task.job))
+    if not task.overwrite:
+        output.refuse_to_replace()
+    if task.role == AGGREGATOR:
+        return Serving(job, output)
+    return Training(job, task.role, Path(task.party), output)
+
+
+def _work(work: Work, network: Network, stages: Stages) -> None:
+    network.stage = "connect"
+    try:
+        agree(network, work.terms)
+        work.run(network, stages)
+    except JointError:
+        network.close()
+        raise
+    network.close()
+
+
+def _supervise(network: Network, work: Callable[[], None]) -> None:
+    """Work in a thread, so that a peer's failure or Ctrl-C ends even a long computation."""
+    outcomes: queue.SimpleQueue[BaseException | None] = queue.SimpleQueue()
+
+    def attempt() -> None:
+        try:
+            work()
+        except BaseException as error:
+            outcomes.put(error)
+        else:
+            outcomes.put(None)
+
+    network.on_failure = outcomes.put
+    threading.Thread(target=attempt, name="fedstack-work", daemon=True).start()
+    try:
+        if error := outcomes.get():
+            raise error
+    except BaseException as error:
+        network.abort(bad_input=isinstance(error, InputError))
+        raise
+
+
+def _start_log(path: Path, notices: logging.Handler) -> None:
+    file = logging.FileHandler(path, encoding="utf-8")
+    file.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    logger = logging.getLogger("fedstack")
+    logger.setLevel(logging.INFO)
+    logger.handlers = [file, notices]
+    logger.propagate = False

@@ -1,0 +1,35 @@
+"""What a role's process is asked to do, and what it tells the local launcher."""
+
+import msgspec
+
+from fedstack.run.events import Notice, Progress
+
+#: Seconds within which a frozen role or a cut link stops the others.
+DEFAULT_TIMEOUT = 50.0
+
+
+class Task(msgspec.Struct, frozen=True):
+    role: str
+    job: str
+    out: str
+    party: str = ""
+    overwrite: bool = False
+    timeout: float = DEFAULT_TIMEOUT
+
+
+class Offer(msgspec.Struct, frozen=True, tag=True):
+    """A certificate or an address. The launcher answers with those of all roles."""
+
+    role: str
+    value: str
+
+
+class Failed(msgspec.Struct, frozen=True, tag=True):
+    role: str
+    text: str
+    exit_status: int
+    #: The role at fault: this one, another, or "" if every role found the same fault.
+    cause: str
+
+
+Report = Progress | Notice | Offer | Failed

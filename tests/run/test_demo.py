@@ -1,0 +1,71 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from fedstack.run.demo.loan_book import loan_book
+from fedstack.run.demo.loans import write_job
+from tests.jobs import fedstack
+
+ROOT = Path(__file__).parents[2]
+# Test RMSE in percentage points, of pooled models: the mean of five splits.
+POOLED = {"linear": 1.580, "poisson": 1.571, "secureboost": 1.373, "alone": 1.431}
+
+
+def test_each_bank_gets_its_own_columns_order_and_customers(tmp_path):
+    write_job(loan_book(1000), tmp_path)
+    a, b = (
+        pd.read_csv(tmp_path / bank / "loans.csv", index_col=0) for bank in ("bank_a", "bank_b")
+    )
+    assert (a.shape, b.shape) == ((1040, 8), (1060, 6))
+    shared = a.index.intersection(b.index)
+    assert len(shared) == 1000
+    assert not shared.equals(b.index.intersection(a.index))
+    joined = a.join(b, how="inner")
+    assert joined["int.rate"].corr(joined["revol.util"]) > 0.3
+
+
+def test_a_file_without_the_papers_columns_is_refused(tmp_path):
+    loan_book(50).drop(columns="fico").to_csv(tmp_path / "loans.csv", index=False)
+    result = fedstack("demo", "--data", tmp_path / "loans.csv", "--out", tmp_path / "out")
+    assert result.returncode == 2
+    assert "'fico'" in result.stderr
+
+
+@pytest.mark.slow
+def test_the_papers_experiment(tmp_path, public_data):
+    result = fedstack("demo", "--data", public_data / "loan_data.csv", "--out", tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "9,578 customers aligned: 7,000 for training, 2,578 for testing" in result.stdout
+    models = json.loads((tmp_path / "bank_a/metrics.json").read_text())["models"]
+    rmse = {name: 100 * model["test"]["rmse"] for name, model in models.items()}
+    assert {name: rmse[name] for name in POOLED} == pytest.approx(POOLED, abs=0.06)
+    assert rmse["stacking"] <= 1.005 * min(rmse["linear"], rmse["poisson"], rmse["secureboost"])
+    assert rmse["stacking"] < rmse["alone"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["wheel", "git, with no compiler"])
+def test_the_demo_runs_when_installed_outside_the_checkout(tmp_path, source):
+    def run(*command, **settings):
+        options = {"cwd": tmp_path, "env": os.environ | settings, "text": True}
+        return subprocess.run(command, check=True, stdout=subprocess.PIPE, **options).stdout
+
+    run(sys.executable, "-m", "venv", "venv")
+    install = ("venv/bin/pip", "install", "--quiet", "--constraint", ROOT / "constraints.txt")
+    if source == "wheel":
+        run("git", "clone", "--quiet", ROOT, "clone")
+        run(sys.executable, "-m", "build", "--outdir", "dist", "clone")
+        run(*install, *tmp_path.glob("dist/*.whl"))
+        assert "synthetic" in run("venv/bin/fedstack", "demo")
+    else:
+        run(*install, f"git+{ROOT.as_uri()}", CC="false")
+        loan_book(700).to_csv(tmp_path / "loans.csv", index=False)
+        assert "700 customers aligned" in run("venv/bin/fedstack", "demo", "--data", "loans.csv")
+    compiled = list(tmp_path.glob("venv/lib/*/site-packages/fedstack/crypto/*.so"))
+    assert bool(compiled) == (source == "wheel")
+    assert (tmp_path / "out/demo-1/bank_a/predictions.csv").exists()

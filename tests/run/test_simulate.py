@@ -1,0 +1,150 @@
+"""`fedstack simulate`, as its users meet it."""
+
+import json
+import os
+import re
+
+import pandas as pd
+import pytest
+
+from tests.jobs import (
+    SMALL_TREES,
+    customers,
+    fedstack,
+    ledger,
+    read_predictions,
+    simulate,
+    write_job,
+)
+
+SPY = """
+import os, sys
+def spy(event, arguments):
+    if event == "open" and str(arguments[0]).startswith({folder!r}):
+        os.write(record, f"{{os.getpid()}} {{arguments[0]}}\\n".encode())
+record = os.open({record!r}, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+sys.addaudithook(spy)
+"""
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder, spy = tmp_path_factory.mktemp("job"), tmp_path_factory.mktemp("spy")
+    tables = customers(260)
+    tables = {"bank_a": tables["bank_a"][:250], "bank_b": tables["bank_b"][10:]}
+    job = write_job(folder, tables, learners=["linear", "secureboost"], learner=SMALL_TREES)
+    (spy / "sitecustomize.py").write_text(
+        SPY.format(folder=str(folder), record=str(spy / "opened"))
+    )
+    result = fedstack(
+        "simulate", job, "--out", folder / "out", env=os.environ | {"PYTHONPATH": spy}
+    )
+    assert result.returncode == 0, result.stderr
+    return folder, result, (spy / "opened").read_text()
+
+
+def test_results_go_to_standard_output_and_progress_to_standard_error(run):
+    _, result, _ = run
+    assert "240 customers aligned: 180 for training, 60 for testing" in result.stdout
+    models = re.findall(r"^  (\w+) +[\d.]+ +[\d.]+$", result.stdout, re.MULTILINE)
+    assert models == ["linear", "secureboost", "average", "voting", "stacking", "alone"]
+    assert "With the partner's data" in result.stdout
+    assert "secureboost: done" in result.stderr
+
+
+def test_the_output_files(run):
+    out = run[0] / "out"
+    predictions = read_predictions(out)
+    assert list(predictions)[:4] == ["split", "fold", "y", "linear"]
+    assert predictions["fold"].isna().equals(predictions["split"] == "test")
+    metrics = json.loads((out / "bank_a/metrics.json").read_text())
+    assert {"align", "linear", "secureboost"} < metrics["seconds"].keys()
+    for role in ("bank_a", "bank_b", "aggregator"):
+        assert re.search("(ifma|portable) kernel", (out / role / "log.txt").read_text())
+        assert {"stage", "peer", "direction", "kind", "bytes"} <= ledger(out, role)[0].keys()
+    assert not (out / "bank_b/predictions.csv").exists()
+    assert (out / "bank_b/model/model.json").stat().st_mode & 0o077 == 0
+
+
+def test_each_process_opens_only_its_own_roles_files(run):
+    roles = {}
+    for line in run[2].splitlines():
+        process, path = line.split(" ", 1)
+        roles.setdefault(process, set()).update(re.findall("/(bank_.|aggregator)/", path))
+    # The launcher, last, reads the lead's metrics.
+    assert sorted(map(sorted, roles.values())) == [
+        ["aggregator"],
+        ["bank_a"],
+        ["bank_a"],
+        ["bank_b"],
+    ]
+
+
+def test_an_earlier_run_is_kept_unless_asked_and_when_the_new_one_is_unsound(run, tmp_path):
+    out = run[0] / "out"
+    before = read_predictions(out)
+    refused = fedstack("simulate", run[0] / "job.toml", "--out", out)
+    assert refused.returncode == 2
+    assert "--overwrite" in refused.stderr
+    job = write_job(tmp_path, customers(8))
+    assert fedstack("simulate", job, "--out", out, "--overwrite").returncode == 2
+    pd.testing.assert_frame_equal(read_predictions(out), before)
+
+
+def test_neither_file_order_nor_the_kernel_changes_the_result(run, tmp_path, monkeypatch):
+    tables = {
+        b: pd.read_csv(run[0] / b / "data.csv", dtype=str)[::-1] for b in ("bank_a", "bank_b")
+    }
+    job = write_job(tmp_path, tables, learners=["linear", "secureboost"], learner=SMALL_TREES)
+    monkeypatch.setenv("FEDSTACK_KERNEL", "portable")
+    pd.testing.assert_frame_equal(simulate(job)[0], read_predictions(run[0] / "out"), atol=1e-6)
+    assert "portable kernel" in (tmp_path / "out/bank_b/log.txt").read_text()
+
+
+def refusal(job):
+    result = fedstack("simulate", job, "--out", job.parent / "out")
+    assert (result.returncode, result.stdout) == (2, ""), result.stderr
+    assert "Traceback" not in result.stderr
+    assert not list(job.parent.glob("out/*/model"))
+    return result.stderr
+
+
+def test_every_banks_mistakes_are_shown_before_anything_is_sent(tmp_path):
+    tables = customers()
+    tables["bank_a"].loc[5, "y"] = -1
+    message = refusal(write_job(tmp_path, tables, {}, learners=["poisson", "secureboost"]))
+    assert re.search(r"bank_a: .*data.csv, line \d+: y is negative", message)
+    assert re.search(r"bank_b: .*party.toml: secureboost needs this bank's consent", message)
+    assert "disclose_bands = 8" in message
+    assert ledger(tmp_path / "out", "bank_b") == []
+
+
+def test_with_no_customer_in_common_every_role_gives_the_counts_it_knows(tmp_path):
+    tables = customers(40)
+    tables["bank_b"] = tables["bank_b"][:30].assign(id=lambda table: "x" + table["id"])
+    assert "0 customers in common (bank_a has 40, bank_b has 30)" in refusal(
+        write_job(tmp_path, tables)
+    )
+    assert "same format" in (tmp_path / "out/bank_b/log.txt").read_text()
+    assert "0 customers in common. If" in (tmp_path / "out/aggregator/log.txt").read_text()
+
+
+def test_too_many_columns_for_the_rows_are_refused_at_the_strictest_banks_limit(tmp_path):
+    parties = {"bank_a": {"privacy": {"min_group": 30}}}
+    job = write_job(tmp_path, customers(120), {"min_group": 1}, parties)
+    assert re.search("bank_b: a fit has only 45 rows .* min_group = 30", refusal(job))
+    log = (tmp_path / "out/bank_a/log.txt").read_text()
+    assert "bank_b stopped at stage 'encode'" in log
+    assert "encoded columns" not in log
+
+
+@pytest.mark.parametrize("bank", ["bank_a", "bank_b"])
+def test_a_bank_with_only_constant_columns_trains_with_a_notice(tmp_path, bank):
+    tables = customers(200)
+    tables[bank] = tables[bank].filter(["id", "y"]).assign(branch=7)
+    learners = ["linear", "poisson", "secureboost"]
+    _, metrics, notices = simulate(
+        write_job(tmp_path, tables, learners=learners, learner=SMALL_TREES)
+    )
+    assert any(notice.startswith(bank) and "branch" in notice for notice in notices)
+    assert metrics["models"]["stacking"]["train"]["rmse"] < tables["bank_a"]["y"].std()
