@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from rich import progress as bars
 from rich.console import Console
 
+from fedstack.errors import FedstackError
 from fedstack.run.events import Listener, Notice, Progress
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -41,4 +42,7 @@ def showing_progress() -> Iterator[Listener]:
             elif event.done == 1:
                 say(f"{event.stage}: done in {event.seconds:.1f} s")
 
-        yield listen
+        try:
+            yield listen
+        except KeyboardInterrupt:
+            raise FedstackError("Interrupted. A job can be continued with --resume") from None

@@ -7,11 +7,11 @@ from typing import Annotated
 import typer
 
 from fedstack.cli.display import say, showing_progress
+from fedstack.cli.options import JobFile, Out, Overwrite, Resume, Timeout
 from fedstack.errors import InputError
 from fedstack.report.summary import summary
 from fedstack.run.local import train_locally
-
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier run in DIR.")]
+from fedstack.run.task import DEFAULT_TIMEOUT
 
 
 def demo(
@@ -42,12 +42,16 @@ def demo(
 
 
 def simulate(
-    job: Annotated[Path, typer.Argument(help="The job file.")],
-    out: Annotated[Path, typer.Option(metavar="DIR", help="Each role writes to DIR/ROLE.")],
+    job: JobFile,
+    out: Out,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    resume: Resume = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Run a job with every role as a local process."""
     with showing_progress() as listener:
-        metrics = train_locally(job, out, listener, overwrite=overwrite)
+        metrics = train_locally(
+            job, out, listener, overwrite=overwrite, resume=resume, timeout=timeout
+        )
     print(summary(metrics))
     print(f"Results are in {out}.")

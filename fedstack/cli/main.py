@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedstack.cli import local
+from fedstack.cli import hosts, local
 from fedstack.cli.display import say
 from fedstack.errors import FedstackError
 
@@ -16,8 +16,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (local.demo, local.simulate):
+for command in (local.demo, local.simulate, hosts.party, hosts.aggregator):
     app.command()(command)
+app.add_typer(hosts.certs, name="certs")
 
 
 def _show_version(asked: bool) -> None:

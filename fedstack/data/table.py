@@ -1,5 +1,6 @@
 """A bank's table, checked and typed as its party file says."""
 
+import hashlib
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -62,6 +63,13 @@ class Table:
             exposure=None if self.exposure is None else self.exposure[rows],
             lines=self.lines[rows],
         )
+
+    def digest(self) -> str:
+        """Changes with any ID, column name or value, but not with the order of the rows."""
+        special = pd.DataFrame({0: self.keys, 1: self.label, 2: self.exposure})
+        rows = pd.util.hash_pandas_object(pd.concat([special, self.features], axis=1), index=False)
+        names = repr(self.schema).encode()
+        return hashlib.sha256(names + np.sort(rows.to_numpy()).tobytes()).hexdigest()[:16]
 
     def where(self, mask: Mask) -> str:
         """Such as "loans.csv, lines 3, 8 and 12 more"."""

@@ -13,8 +13,6 @@ from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from fedstack.errors import InputError
 
-AGGREGATOR = "aggregator"
-
 # TLS insists on a host name. Every certificate has this one, so that a role can change address.
 TLS_NAME = "fedstack.invalid"
 
@@ -73,6 +71,14 @@ def fingerprint(certificate_pem: bytes) -> str:
     return _load(certificate_pem, "The certificate").fingerprint(hashes.SHA256()).hex(":").upper()
 
 
+def describe(certificate_pem: bytes) -> str:
+    certificate = _load(certificate_pem, "The certificate")
+    return (
+        f"role {_role_of(certificate)!r}, valid until {certificate.not_valid_after_utc:%Y-%m-%d}, "
+        f"SHA-256 {fingerprint(certificate_pem)}"
+    )
+
+
 def check_role(role: str) -> None:
     if not _ROLE.fullmatch(role):
         raise InputError(
@@ -104,7 +110,7 @@ def _check(role: str, pem: bytes) -> x509.Certificate:
     check_role(role)
     subject = f"The certificate of {role}"
     certificate = _load(pem, subject)
-    remedy = f"{role} must make a new one with `fedstack certs` and give it to the other roles."
+    remedy = f"{role} must make a new one with `fedstack certs new` and give it to the other roles."
     if (named := _role_of(certificate)) != role:
         raise InputError(f"The certificate given for {role} was made for the role {named!r}.")
     now = datetime.now(UTC)

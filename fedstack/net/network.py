@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from fedstack.errors import FedstackError, InputError, ProtocolError
 from fedstack.net.failures import MAX_TEXT, Cause, Failure, explain
 from fedstack.net.frames import MAX_MESSAGE_BYTES, Header
-from fedstack.net.identity import AGGREGATOR, Identity, check_certificates
+from fedstack.net.identity import Identity, check_certificates
 from fedstack.net.ledger import Entry, Ledger
 from fedstack.net.link import Link
 from fedstack.net.messages import M, Message, decode, encode
 from fedstack.net.session import LINGER_SECONDS, Session
 from fedstack.net.transport import Transport, check_address
+from fedstack.settings.job import AGGREGATOR
 
 # Below this, a few late heartbeats would look like a stall.
 MIN_TIMEOUT = 1.0

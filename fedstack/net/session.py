@@ -10,8 +10,8 @@ import msgspec
 from fedstack.errors import FedstackError, PeerError, ProtocolError
 from fedstack.net.failures import Cause, Failure, explain
 from fedstack.net.frames import Frame, pack, unpack
-from fedstack.net.identity import AGGREGATOR
 from fedstack.net.link import Link
+from fedstack.settings.job import AGGREGATOR
 
 HEARTBEAT_SECONDS = 0.25
 # The longest that a failing role stays to see its notices delivered.

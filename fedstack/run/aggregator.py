@@ -3,23 +3,26 @@
 from fedstack.learners.registry import make_learners
 from fedstack.net.network import Network
 from fedstack.run.agreement import shared_settings
+from fedstack.run.checkpoints import Checkpoints
 from fedstack.run.events import Stages
 from fedstack.run.output import Output
 from fedstack.run.overlap import OverlapSize, split_rows
+from fedstack.run.task import Task
 from fedstack.secure.service import serve
 from fedstack.settings.job import Job
 
 
 class Serving:
-    def __init__(self, job: Job, output: Output) -> None:
+    def __init__(self, job: Job, task: Task, output: Output) -> None:
         self.job = job
         self.terms = shared_settings(job, make_learners(job))
         self._output = output
+        self._checkpoints = Checkpoints(output, task, self.terms)
 
     def run(self, network: Network, stages: Stages) -> None:
         stages.enter("align")
         split_rows(self.job, network.receive(self.job.lead, OverlapSize).rows, {})
-        self._output.start_afresh()
+        self._checkpoints.start()
         stages.enter("encode")
         serve(network, self.job, stages.enter)
 

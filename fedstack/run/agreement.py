@@ -38,14 +38,22 @@ def agree(network: Network, settings: Mapping[str, Any]) -> None:
     # If any two roles differ, then every role differs from one of them.
     received = {peer: network.receive(peer, Terms).settings for peer in peers}
     for peer, theirs in received.items():
-        differences = [
-            f"{name} is {mine.get(name, 'not set')} at {network.me}, "
-            f"but {theirs.get(name, 'not set')} at {peer}"
-            for name in mine | theirs
-            if mine.get(name) != theirs.get(name)
-        ]
-        if differences:
-            raise JointError(f"the roles do not agree on the job: {'; '.join(differences[:5])}")
+        if found := _differences(mine, theirs, f"at {network.me}", f"at {peer}"):
+            raise JointError(f"the roles do not agree on the job: {found}")
+
+
+def differences(one: Mapping[str, Any], other: Mapping[str, Any], here: str, there: str) -> str:
+    """The settings that differ, in words; empty if none does."""
+    return _differences(_flatten(one), _flatten(other), here, there)
+
+
+def _differences(one: dict[str, str], other: dict[str, str], here: str, there: str) -> str:
+    found = [
+        f"{name} is {one.get(name, 'not set')} {here}, but {other.get(name, 'not set')} {there}"
+        for name in one | other
+        if one.get(name) != other.get(name)
+    ]
+    return "; ".join(found[:5])
 
 
 def _flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:

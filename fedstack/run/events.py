@@ -39,6 +39,10 @@ class Stages:
         self._stage = ""
         self._start = time.perf_counter()
 
+    @property
+    def elapsed(self) -> float:
+        return round(time.perf_counter() - self._start, 3)
+
     def enter(self, stage: str) -> None:
         self.leave()
         log.info("Stage %s", stage)
@@ -52,12 +56,12 @@ class Stages:
 
     def leave(self) -> None:
         if self._stage:
-            self.seconds[self._stage] = round(time.perf_counter() - self._start, 3)
+            self.seconds[self._stage] = self.elapsed
             self._emit(1)
         self._stage, self._start = "", time.perf_counter()
 
     def _emit(self, done: float) -> None:
-        self._listener(Progress(self.role, self._stage, done, time.perf_counter() - self._start))
+        self._listener(Progress(self.role, self._stage, done, self.elapsed))
 
 
 class NoticeHandler(logging.Handler):

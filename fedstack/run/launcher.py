@@ -1,6 +1,7 @@
 """Runs every role as a local process. The launcher itself opens no bank's files."""
 
 import contextlib
+import math
 import os
 import queue
 import subprocess
@@ -15,10 +16,11 @@ import msgspec
 
 from fedstack.errors import FedstackError, InputError
 from fedstack.run.events import Listener
-from fedstack.run.task import Failed, Offer, Report, Task
+from fedstack.run.task import Alive, Failed, Offer, Report, Task
 
 # How long the other roles get to stop by themselves, and to log why, after one has failed.
 _GRACE_SECONDS = 5
+_START_SECONDS = 50
 # Idle BLAS and OpenMP threads spin, and would take the cores from the other roles.
 _QUIET_THREADS = {"OPENBLAS_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
 
@@ -45,7 +47,7 @@ def launch(tasks: Sequence[Task], listener: Listener) -> None:
             )
             _tell(process, task)
             threading.Thread(target=_follow, args=(task.role, process, events), daemon=True).start()
-        failures = _supervise(processes, events, listener)
+        failures = _supervise(processes, events, listener, tasks[0].timeout)
     finally:
         for process in processes.values():
             process.kill()
@@ -60,18 +62,26 @@ def _supervise(
     processes: dict[str, "subprocess.Popen[bytes]"],
     events: "queue.SimpleQueue[Report | _Exited]",
     listener: Listener,
+    timeout: float,
 ) -> dict[str, Failed]:
     running = set(processes)
     failures: dict[str, Failed] = {}
     offers: dict[str, str] = {}
-    checked, deadline = False, None
+    checked, deadline = False, math.inf
+    # When each role will count as frozen. Starting Python may take a while.
+    overdue = dict.fromkeys(processes, time.monotonic() + max(timeout, _START_SECONDS))
     # A role that waits for an answer which cannot come any more has nothing left to say.
-    while running - (offers.keys() if failures else set()):
+    while running - (offers.keys() if failures else set()) and time.monotonic() < deadline:
         try:
-            event = events.get(timeout=deadline and max(deadline - time.monotonic(), 0))
+            event = events.get(timeout=0.02)
         except queue.Empty:
-            break
+            for role in [role for role in running if overdue[role] < time.monotonic()]:
+                failures.setdefault(role, Failed(role, "its process froze", 1, role))
+                running.discard(role)
+            continue
         match event:
+            case Alive(role):
+                overdue[role] = time.monotonic() + 0.9 * max(timeout, 5)
             case Offer(role, value):
                 offers[role] = value
                 if len(offers) == len(processes):
@@ -88,8 +98,8 @@ def _supervise(
             case _:
                 listener(event)
         # While the banks check their files, wait for all, and show every bank's mistakes at once.
-        if failures and checked and deadline is None:
-            deadline = time.monotonic() + _GRACE_SECONDS
+        if failures and checked:
+            deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
     return failures
 
 

@@ -1,13 +1,12 @@
 """Jobs on one machine."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 from fedstack.errors import InputError
 from fedstack.run.events import Listener, Notice, Progress
 from fedstack.run.launcher import launch
-from fedstack.run.output import METRICS
+from fedstack.run.output import read_metrics
 from fedstack.run.task import DEFAULT_TIMEOUT, Task
 from fedstack.settings.job import Job
 
@@ -18,6 +17,7 @@ def train_locally(
     listener: Listener,
     *,
     overwrite: bool = False,
+    resume: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> dict[str, Any]:
     """Run a job, and return the lead's metrics. The listener follows the lead's progress."""
@@ -27,7 +27,7 @@ def train_locally(
             raise InputError(f"{job_file}: a local run needs config under [parties.{bank}]")
     parties = {bank: str(party.config) for bank, party in job.parties.items()}
     tasks = [
-        Task(role, str(job_file), str(out), parties.get(role, ""), overwrite, timeout)
+        Task(role, str(job_file), str(out), parties.get(role, ""), overwrite, resume, timeout)
         for role in job.roles
     ]
 
@@ -36,5 +36,4 @@ def train_locally(
             listener(event)
 
     launch(tasks, follow)
-    metrics: dict[str, Any] = json.loads((out / job.lead / METRICS).read_text())
-    return metrics
+    return read_metrics(out / job.lead)

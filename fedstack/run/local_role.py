@@ -1,9 +1,11 @@
 """The process of one role in a local run. It talks to the launcher in JSON lines."""
 
+import contextlib
 import os
 import queue
 import sys
 import threading
+import time
 
 import msgspec
 
@@ -12,7 +14,7 @@ from fedstack.net.identity import Identity
 from fedstack.net.ledger import Ledger
 from fedstack.net.network import Network
 from fedstack.run.role import play
-from fedstack.run.task import Failed, Offer, Report, Task
+from fedstack.run.task import Alive, Failed, Offer, Report, Task
 from fedstack.settings.job import Job
 
 _CONNECT_SECONDS = 60
@@ -27,13 +29,18 @@ def main() -> None:
     answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
 
     def report(event: Report) -> None:
-        with lock:
+        with lock, contextlib.suppress(BrokenPipeError):
             pipe.write(msgspec.json.encode(event) + b"\n")
 
     def follow_launcher() -> None:
         for line in sys.stdin.buffer:
             answers.put(line)
         os._exit(1)  # The launcher is gone, and no role outlives it.
+
+    def beat() -> None:
+        while True:
+            report(Alive(task.role))
+            time.sleep(0.5)
 
     def exchange(value: str) -> dict[str, str]:
         report(Offer(task.role, value))
@@ -44,10 +51,12 @@ def main() -> None:
         offered = exchange(identity.certificate_pem.decode())
         certificates = {role: offered[role].encode() for role in job.roles}
         network = Network(task.role, identity, certificates, ledger, timeout=task.timeout)
+        network.stage = "connect"
         network.connect(exchange(f"127.0.0.1:{network.listen('127.0.0.1:0')}"), _CONNECT_SECONDS)
         return network
 
-    threading.Thread(target=follow_launcher, daemon=True).start()
+    for watch in (follow_launcher, beat):
+        threading.Thread(target=watch, daemon=True).start()
     status = 0
     try:
         play(task, join, report)

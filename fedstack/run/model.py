@@ -1,6 +1,8 @@
 """One bank's part of a trained model, on disk. docs/model-format.md describes the format."""
 
 import json
+import os
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +30,12 @@ class SavedModel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def write_json(path: Path, value: object) -> None:
-    """Floats are written with all their digits, so they read back exactly."""
-    path.write_text(json.dumps(value, default=_plain), encoding="utf-8")
+    """Whole or not at all. Floats keep all their digits, so they read back exactly."""
+    with tempfile.NamedTemporaryFile("w", dir=path.parent, delete=False) as file:
+        file.write(json.dumps(value, default=_plain))
+        file.flush()
+        os.fsync(file)
+    Path(file.name).replace(path)
 
 
 def read_json(path: Path) -> Any:

@@ -1,7 +1,11 @@
 """A role's output folder. Results appear only when the whole run has finished."""
 
+import fcntl
+import json
+import os
 import shutil
 from pathlib import Path
+from typing import Any
 
 from fedstack.errors import InputError
 
@@ -10,33 +14,35 @@ LEDGER = "ledger.jsonl"
 MODEL = Path("model", "model.json")
 PREDICTIONS = "predictions.csv"
 METRICS = "metrics.json"
-FINISHED = "finished"
+STAMP = "finished.json"
 # In the order in which they appear, so that the last of them vouch for the rest.
-_RESULTS = (MODEL.parent.name, PREDICTIONS, METRICS, FINISHED)
+_RESULTS = (MODEL.parent.name, PREDICTIONS, METRICS, STAMP)
 
 
 class Output:
-    def __init__(self, out: Path, role: str) -> None:
-        self.folder = out / role
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
         #: Where results wait until every role has finished.
-        self.pending = self.folder / "unfinished"
+        self.pending = folder / "unfinished"
         try:
-            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             for name in (LOG, LEDGER):
-                (self.folder / name).touch(mode=0o600)
+                (folder / name).touch(mode=0o600)
         except OSError as error:
-            raise InputError(f"cannot write to {self.folder}: {error.strerror}") from None
-        self._earlier = {name: (self.folder / name).stat().st_size for name in (LOG, LEDGER)}
+            raise InputError(f"cannot write to {folder}: {error.strerror}") from None
+        self._earlier = {name: (folder / name).stat().st_size for name in (LOG, LEDGER)}
 
-    def refuse_to_replace(self) -> None:
-        if any((self.folder / name).exists() for name in _RESULTS):
-            raise InputError(
-                f"{self.folder} holds an earlier run's results. "
-                "Choose another --out, or add --overwrite to replace them"
-            )
+    def lock(self) -> None:
+        """Keep other runs out of the folder until this process ends."""
+        try:
+            fcntl.flock(os.open(self.folder / LOG, os.O_WRONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"another run is writing to {self.folder}") from None
 
-    def start_afresh(self) -> None:
-        """Forget earlier runs. Call it once the job has proved sound, so a typo loses nothing."""
+    def has_results(self) -> bool:
+        return any((self.folder / name).exists() for name in _RESULTS)
+
+    def forget_earlier_runs(self) -> None:
         for name in (*reversed(_RESULTS), self.pending.name):
             _remove(self.folder / name)
         for name, size in self._earlier.items():
@@ -44,20 +50,27 @@ class Output:
             (self.folder / name).write_bytes((self.folder / name).read_bytes()[size:])
 
     def stage(self, name: str | Path) -> Path:
-        """A file, readable by its owner only, that `publish` will move into place."""
+        """Where to write a file that `publish` will move into place."""
         path = self.pending / name
         self.pending.mkdir(mode=0o700, exist_ok=True)
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        path.touch(mode=0o600)
         return path
 
     def publish(self) -> None:
-        self.stage(FINISHED)
+        for path in self.pending.rglob("*"):
+            if path.is_file():
+                path.chmod(0o600)
+                with path.open("ab") as file:
+                    os.fsync(file)
         for name in _RESULTS:
             if (self.pending / name).exists():
                 _remove(self.folder / name)
                 (self.pending / name).rename(self.folder / name)
         _remove(self.pending)
+
+
+def read_metrics(folder: Path) -> dict[str, Any]:
+    return json.loads((folder / METRICS).read_text())
 
 
 def _remove(path: Path) -> None:

@@ -42,7 +42,8 @@ def play(task: Task, join: Join, listener: Listener) -> None:
 
     After an error a thread may still be computing, so the caller must end the process.
     """
-    output = Output(Path(task.out), task.role)
+    output = Output(Path(task.out, task.role))
+    output.lock()
     _start_log(output.folder / LOG, NoticeHandler(task.role, listener))
     stages = Stages(task.role, listener)
     try:
@@ -67,15 +68,10 @@ def play(task: Task, join: Join, listener: Listener) -> None:
 
 def _read(task: Task, output: Output) -> Work:
     job = Job.load(Path(task.job))
-    if not task.overwrite:
-        output.refuse_to_replace()
-    if task.role == AGGREGATOR:
-        return Serving(job, output)
-    return Training(job, task.role, Path(task.party), output)
+    return (Serving if task.role == AGGREGATOR else Training)(job, task, output)
 
 
 def _work(work: Work, network: Network, stages: Stages) -> None:
-    network.stage = "connect"
     try:
         agree(network, work.terms)
         work.run(network, stages)

@@ -2,10 +2,13 @@
 
 import msgspec
 
+from fedstack.errors import InputError
 from fedstack.run.events import Notice, Progress
 
 #: Seconds within which a frozen role or a cut link stops the others.
-DEFAULT_TIMEOUT = 50.0
+DEFAULT_TIMEOUT = 60.0
+#: Seconds that a role on its own host waits for the others to start.
+DEFAULT_WAIT = 600.0
 
 
 class Task(msgspec.Struct, frozen=True):
@@ -14,7 +17,12 @@ class Task(msgspec.Struct, frozen=True):
     out: str
     party: str = ""
     overwrite: bool = False
+    resume: bool = False
     timeout: float = DEFAULT_TIMEOUT
+
+    def __post_init__(self) -> None:
+        if self.overwrite and self.resume:
+            raise InputError("give --resume or --overwrite, not both")
 
 
 class Offer(msgspec.Struct, frozen=True, tag=True):
@@ -32,4 +40,10 @@ class Failed(msgspec.Struct, frozen=True, tag=True):
     cause: str
 
 
-Report = Progress | Notice | Offer | Failed
+class Alive(msgspec.Struct, frozen=True, tag=True):
+    """A heartbeat, for the time before the roles can watch each other."""
+
+    role: str
+
+
+Report = Progress | Notice | Offer | Failed | Alive

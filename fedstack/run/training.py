@@ -17,11 +17,13 @@ from fedstack.learners.registry import make_learners
 from fedstack.net.messages import Message
 from fedstack.net.network import Network
 from fedstack.run.agreement import shared_settings
+from fedstack.run.checkpoints import Checkpoint, Checkpoints
 from fedstack.run.events import Stages
 from fedstack.run.model import FORMAT, SavedModel, write_json
 from fedstack.run.output import MODEL, Output
 from fedstack.run.overlap import OverlapSize, split_rows
 from fedstack.run.results import check_column_names, write_results
+from fedstack.run.task import Task
 from fedstack.secure.alignment import Alignment
 from fedstack.secure.operations import Secure
 from fedstack.settings.job import AGGREGATOR, Job
@@ -31,16 +33,21 @@ log = logging.getLogger(__name__)
 
 
 class Opening(Message):
-    """Bank to bank: its `min_group`, and a random name, of which the lead's names the run."""
+    """Bank to bank: its `min_group`, and a random name, of which the lead's names the run.
+
+    `kept` has the learners that it could resume, each with the name of the run that trained it.
+    """
 
     min_group: int
     run: str
+    kept: dict[str, str]
 
 
 class Training:
     """Making one reads and checks all of this bank's input, before any cryptography."""
 
-    def __init__(self, job: Job, role: str, party_file: Path, output: Output) -> None:
+    def __init__(self, job: Job, task: Task, output: Output) -> None:
+        role, party_file = task.role, Path(task.party)
         self.job, self._role, self._output = job, role, output
         self._learners = make_learners(job)
         self.terms = shared_settings(job, self._learners)
@@ -57,10 +64,13 @@ class Training:
                 learner.check(self._table, party.privacy)
             except InputError as error:
                 raise InputError(f"{party_file}: {error}") from None
+        self._own_settings = party.model_dump(mode="json", exclude={"data"}, exclude_none=True)
+        stamp = self.terms | self._own_settings | {"the data's hash": self._table.digest()}
+        self._checkpoints = Checkpoints(output, task, stamp)
 
     def run(self, network: Network, stages: Stages) -> None:
         job = self.job
-        min_group, run = self._open(network)
+        opening = self._open(network)
 
         stages.enter("align")
         alignment = Alignment(network, job, self._table.keys, stages.progress)
@@ -71,15 +81,23 @@ class Training:
         folds = split_rows(job, len(table.keys), alignment.sizes)
 
         stages.enter("encode")
-        data = self._encode(table, folds, min_group)
+        data = self._encode(table, folds, opening.min_group)
         secure = Secure(network, job, stages.progress)
-        self._output.start_afresh()
+        self._checkpoints.start()
 
         parts, predictions = {}, {}
         for name, learner in self._learners.items():
-            stages.enter(name)
-            secure.announce(name)
-            parts[name], predictions[name] = cross_fit(secure, learner, data, table, folds)
+            if name in opening.kept:
+                log.warning("%s is kept from the earlier run", name)
+                done = self._checkpoints.kept[name]
+                stages.seconds[name] = done.seconds
+            else:
+                stages.enter(name)
+                secure.announce(name)
+                fitted = cross_fit(secure, learner, data, table, folds)
+                done = Checkpoint(opening.run, *fitted, stages.elapsed)
+                self._checkpoints.save(name, done)
+            parts[name], predictions[name] = done.part, done.predictions
 
         stages.enter("stack")
         secure.announce("stack")
@@ -89,18 +107,17 @@ class Training:
             meta = write_results(
                 self._output, job, self._learners, table, folds, predictions, stages
             )
-        party = self._party.model_dump(mode="json", exclude={"data"}, exclude_none=True)
-        model = SavedModel(
-            FORMAT, run, self._role, self.terms, party, table.schema, data.encoder, parts, meta
-        )
+        origin = FORMAT, opening.run, self._role, self.terms, self._own_settings
+        model = SavedModel(*origin, table.schema, data.encoder, parts, meta)
         write_json(self._output.stage(MODEL), model)
 
     def publish(self) -> None:
         self._output.publish()
 
-    def _open(self, network: Network) -> tuple[int, str]:
-        """The `min_group` in force, and the run's name."""
-        mine = Opening(self._party.privacy.min_group, secrets.token_hex(16))
+    def _open(self, network: Network) -> Opening:
+        """What holds for all banks."""
+        kept = {name: checkpoint.run for name, checkpoint in self._checkpoints.kept.items()}
+        mine = Opening(self._party.privacy.min_group, secrets.token_hex(16), kept)
         others = [bank for bank in self.job.banks if bank != self._role]
         for bank in others:
             network.send(bank, mine)
@@ -109,7 +126,9 @@ class Training:
         min_group = max(opening.min_group for opening in openings.values())
         if min_group > mine.min_group:
             log.warning("min_group is %d for this run, as another bank asks for that", min_group)
-        return min_group, openings[self.job.lead].run
+        for opening in openings.values():
+            kept = dict(kept.items() & opening.kept.items())
+        return Opening(min_group, openings[self.job.lead].run, kept)
 
     def _encode(self, table: Table, folds: Folds, min_group: int) -> Data:
         """The training rows, with an encoding that is fitted on them alone."""

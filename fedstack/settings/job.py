@@ -69,6 +69,10 @@ class Job(Settings):
     def roles(self) -> list[str]:
         return [*self.banks, AGGREGATOR]
 
+    @property
+    def hosts(self) -> dict[str, Host]:
+        return {bank: self.parties[bank] for bank in self.banks} | {AGGREGATOR: self.aggregator}
+
     @field_validator("folds")
     @classmethod
     def _leaves_rows_out(cls, folds: int) -> int:

@@ -15,6 +15,7 @@ from fedstack.run.agreement import agree
 from fedstack.run.events import Stages
 from fedstack.run.model import read_json
 from fedstack.run.output import Output
+from fedstack.run.task import Task
 from fedstack.run.training import Training
 from fedstack.secure import service
 from fedstack.settings.job import Job
@@ -76,12 +77,9 @@ def run(tmp_path_factory):
         send(self, peer, message, reason)
 
     def play(network):
-        output, stages = Output(folder / "out", network.me), Stages(network.me, lambda event: None)
-        work = (
-            Serving(job, output)
-            if network.me == "aggregator"
-            else Training(job, network.me, job.parties[network.me].config, output)
-        )
+        me, stages = network.me, Stages(network.me, lambda event: None)
+        task = Task(me, "", "", str(folder / me / "party.toml"))
+        work = (Serving if me == "aggregator" else Training)(job, task, Output(folder / "out" / me))
         stages.network = network
         stages.enter("connect")
         agree(network, work.terms)

@@ -1,0 +1,114 @@
+"""Commands for one role on its own host."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedstack.cli.display import say, showing_progress
+from fedstack.cli.options import JobFile, Out, Overwrite, Resume, Timeout
+from fedstack.errors import FedstackError, InputError
+from fedstack.report.summary import summary
+from fedstack.run.output import read_metrics
+from fedstack.run.task import DEFAULT_TIMEOUT, DEFAULT_WAIT, Task
+from fedstack.settings.job import AGGREGATOR, Job
+
+Key = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="This role's private key. By default ROLE.key beside JOB."),
+]
+Listen = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HOST:PORT", help="Where to listen, if not at this role's address in JOB."
+    ),
+]
+Wait = Annotated[
+    float, typer.Option(min=0, max=1e6, metavar="SECONDS", help="How long to wait for the others.")
+]
+
+certs = typer.Typer(no_args_is_help=True, help="Make and check keys and certificates.")
+
+
+def party(
+    job: JobFile,
+    role: Annotated[str, typer.Option(metavar="BANK", help="This bank's name in JOB.")],
+    out: Out,
+    config: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The party file. By default party.toml beside JOB."),
+    ] = None,
+    key: Key = None,
+    listen: Listen = None,
+    wait: Wait = DEFAULT_WAIT,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run one bank on this host."""
+    settings = Job.load(job)
+    if role not in settings.banks:
+        raise InputError(f"{job} has no bank {role!r}; its banks are {', '.join(settings.banks)}")
+    config = config or job.parent / "party.toml"
+    _play(
+        Task(role, str(job), str(out), str(config), overwrite, resume, timeout), key, listen, wait
+    )
+    if role == settings.lead:
+        print(summary(read_metrics(out / role)))
+    print(f"Results are in {out / role}.")
+
+
+def aggregator(
+    job: JobFile,
+    out: Out,
+    key: Key = None,
+    listen: Listen = None,
+    wait: Wait = DEFAULT_WAIT,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run the aggregator on this host."""
+    _play(Task(AGGREGATOR, str(job), str(out), "", overwrite, resume, timeout), key, listen, wait)
+    print(f"The job has finished. The log and the ledger are in {out / AGGREGATOR}.")
+
+
+def _play(task: Task, key: Path | None, listen: str | None, wait: float) -> None:
+    from fedstack.run.hosts import Host  # Slow to import.
+    from fedstack.run.role import play
+
+    host = Host(task, key or Path(task.job).parent / f"{task.role}.key", listen, wait)
+    try:
+        with showing_progress() as listener:
+            play(task, host.join, listener)
+    except FedstackError as error:
+        say(f"Error: {error}")
+        sys.stdout.flush()
+        os._exit(error.exit_status)  # A thread may be deep in a computation.
+
+
+@certs.command()
+def new(
+    role: Annotated[str, typer.Argument(help='A bank\'s name in the job, or "aggregator".')],
+    folder: Annotated[Path, typer.Option("--dir", metavar="DIR", help="Where to write.")] = Path(),
+    days: Annotated[int, typer.Option(help="How long the certificate is valid.")] = 365,
+) -> None:
+    """Make this organisation's key and certificate."""
+    from fedstack.run.hosts import make_identity  # Slow to import.
+
+    key, certificate = make_identity(role, folder, days)
+    print(f"{key} is private: it never leaves this host.")
+    print(f"Give {certificate} to the other roles, and confirm its fingerprint by another route.")
+    show([certificate])
+
+
+@certs.command()
+def show(files: Annotated[list[Path], typer.Argument(help="Certificates.")]) -> None:
+    """Show each certificate's role, expiry and fingerprint."""
+    from fedstack.net.identity import describe  # Slow to import.
+    from fedstack.run.hosts import read_pem
+
+    for path in files:
+        print(f"{path}: {describe(read_pem(path, 'the certificate'))}")
