@@ -1,1 +1,6 @@
 """Vertical federated learning: banks train one stacked model without pooling their data."""
+
+from fedstack.api import Run, predict, simulate, simulate_frames
+from fedstack.errors import FedstackError, InputError
+
+__all__ = ["FedstackError", "InputError", "Run", "predict", "simulate", "simulate_frames"]

@@ -7,10 +7,10 @@ from typing import Annotated
 
 import typer
 
-from fedstack.cli.display import say, showing_progress
 from fedstack.cli.options import JobFile, Out, Overwrite, Resume, Timeout
 from fedstack.errors import FedstackError, InputError
 from fedstack.report.summary import summary
+from fedstack.run.display import say, showing_progress
 from fedstack.run.output import read_metrics
 from fedstack.run.task import DEFAULT_TIMEOUT, DEFAULT_WAIT, Task
 from fedstack.settings.job import AGGREGATOR, Job
@@ -46,18 +46,30 @@ def party(
     timeout: Timeout = DEFAULT_TIMEOUT,
     resume: Resume = False,
     overwrite: Overwrite = False,
+    predict: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Score these customers with the model in DIR."),
+    ] = None,
+    scores: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="With --predict: the CSV that the lead writes."),
+    ] = None,
 ) -> None:
-    """Run one bank on this host."""
+    """Run one bank on this host, to train or to predict."""
     settings = Job.load(job)
     if role not in settings.banks:
         raise InputError(f"{job} has no bank {role!r}; its banks are {', '.join(settings.banks)}")
-    config = config or job.parent / "party.toml"
-    _play(
-        Task(role, str(job), str(out), str(config), overwrite, resume, timeout), key, listen, wait
+    if bool(scores) != (bool(predict) and role == settings.lead):
+        raise InputError("with --predict the lead, and only the lead, needs --scores FILE")
+    party_file = str(config or job.parent / "party.toml")
+    files = str(predict or ""), str(scores or "")
+    task = Task(
+        role, str(job), str(out), party_file, overwrite, resume, timeout, bool(predict), *files
     )
-    if role == settings.lead:
+    _play(task, key or job.parent / f"{role}.key", listen, wait)
+    if role == settings.lead and not predict:
         print(summary(read_metrics(out / role)))
-    print(f"Results are in {out / role}.")
+    print(f"Results are in {scores or out / role}.")
 
 
 def aggregator(
@@ -69,17 +81,19 @@ def aggregator(
     timeout: Timeout = DEFAULT_TIMEOUT,
     resume: Resume = False,
     overwrite: Overwrite = False,
+    predict: Annotated[bool, typer.Option("--predict", help="Serve a prediction.")] = False,
 ) -> None:
-    """Run the aggregator on this host."""
-    _play(Task(AGGREGATOR, str(job), str(out), "", overwrite, resume, timeout), key, listen, wait)
+    """Run the aggregator on this host, for training or for prediction."""
+    task = Task(AGGREGATOR, str(job), str(out), "", overwrite, resume, timeout, predict)
+    _play(task, key or job.parent / f"{AGGREGATOR}.key", listen, wait)
     print(f"The job has finished. The log and the ledger are in {out / AGGREGATOR}.")
 
 
-def _play(task: Task, key: Path | None, listen: str | None, wait: float) -> None:
+def _play(task: Task, key: Path, listen: str | None, wait: float) -> None:
     from fedstack.run.hosts import Host  # Slow to import.
     from fedstack.run.role import play
 
-    host = Host(task, key or Path(task.job).parent / f"{task.role}.key", listen, wait)
+    host = Host(task, key, listen, wait)
     try:
         with showing_progress() as listener:
             play(task, host.join, listener)

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from fedstack.cli.display import say, showing_progress
+from fedstack import api
 from fedstack.cli.options import JobFile, Out, Overwrite, Resume, Timeout
 from fedstack.errors import InputError
 from fedstack.report.summary import summary
-from fedstack.run.local import train_locally
+from fedstack.run.display import say
 from fedstack.run.task import DEFAULT_TIMEOUT
 
 
@@ -33,12 +33,12 @@ def demo(
     job = write_job(read_loans(data), out / "job")
     source = f"the loans in {data}" if data else "synthetic loans (--data FILE reads real ones)"
     say(f"Two banks and an aggregator train on {source}.")
-    with showing_progress() as listener:
-        metrics = train_locally(job, out, listener, overwrite=overwrite)
+    run = api.simulate(job, out, overwrite=overwrite)
     if data is None:
         print("The data is synthetic.")
-    print(summary(metrics, factor=100, unit="percentage points"))
-    print(f"Results are in {out}. The job is in {job}, ready to edit and to simulate.")
+    print(summary(run.details, factor=100, unit="percentage points"))
+    print(f"The report is {run.report}.")
+    print(f"The job is in {job}, ready to edit and to simulate.")
 
 
 def simulate(
@@ -49,9 +49,36 @@ def simulate(
     overwrite: Overwrite = False,
 ) -> None:
     """Run a job with every role as a local process."""
-    with showing_progress() as listener:
-        metrics = train_locally(
-            job, out, listener, overwrite=overwrite, resume=resume, timeout=timeout
-        )
-    print(summary(metrics))
-    print(f"Results are in {out}.")
+    run = api.simulate(job, out, overwrite=overwrite, resume=resume, timeout=timeout)
+    print(run)
+    print(f"The report is {run.report}.")
+
+
+def predict(
+    run: Annotated[Path, typer.Argument(help="The --out folder of a finished run.")],
+    data: Annotated[
+        list[str], typer.Option(metavar="BANK=FILE", help="A bank's customers; once for each bank.")
+    ],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The CSV file to write.")],
+    config: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="BANK=FILE", help="A party file, if FILE is saved differently than in training."
+        ),
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FILE.")] = False,
+) -> None:
+    """Score new customers with a saved model."""
+    parties = _by_bank(config or [], "--config")
+    api.predict(run, _by_bank(data, "--data"), out, parties=parties, overwrite=overwrite)
+    print(f"The scores are in {out}.")
+
+
+def _by_bank(values: list[str], option: str) -> dict[str, Path]:
+    files = {}
+    for value in values:
+        bank, _, file = value.partition("=")
+        if not file or bank in files:
+            raise InputError(f"{option} {value}: write {option} BANK=FILE, once for each bank")
+        files[bank] = Path(file).expanduser()
+    return files

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from fedstack.cli import hosts, local
-from fedstack.cli.display import say
 from fedstack.errors import FedstackError
+from fedstack.run.display import say
 
 app = typer.Typer(
     add_completion=False,
@@ -16,7 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (local.demo, local.simulate, hosts.party, hosts.aggregator):
+for command in (local.demo, local.simulate, local.predict, hosts.party, hosts.aggregator):
     app.command()(command)
 app.add_typer(hosts.certs, name="certs")
 

@@ -33,3 +33,17 @@ def write_csv(frame: pd.DataFrame, path: Path) -> None:
         safe.to_csv(path, header=list(names), index=False, encoding=encoding, lineterminator="\n")
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def read_csv(path: Path, text: int) -> pd.DataFrame:
+    """What `write_csv` wrote. The first `text` columns stay text, as they were before."""
+    frame = pd.read_csv(
+        path, dtype=dict.fromkeys(range(text), "str"), keep_default_na=False, na_values=[""]
+    )
+    for position in range(text):
+        frame.isetitem(position, _unguarded(frame.iloc[:, position]).array)
+    return frame.set_axis(_unguarded(pd.Series(frame.columns)), axis=1)
+
+
+def _unguarded(cells: "pd.Series[str]") -> "pd.Series[str]":
+    return cells.mask(cells.str.match(f"'({_FORMULA})"), cells.str[1:])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, ClassVar
 
+import msgspec
 import numpy as np
 import pandas as pd
 
@@ -15,7 +16,7 @@ from fedstack.secure.operations import Secure
 from fedstack.settings.base import Settings
 from fedstack.settings.party import Privacy
 
-#: One bank's part of one fitted model: arrays, numbers, text, and lists and dicts of those.
+#: One bank's part of one fitted model: arrays, numbers, text, bytes, and lists and dicts of those.
 Part = dict[str, Any]
 
 
@@ -54,6 +55,19 @@ class Data:
         return np.ones(len(self)) if self.table.exposure is None else self.table.exposure
 
 
+class Insight(msgspec.Struct):
+    """What a learner can tell this bank's report. Every field is optional."""
+
+    #: How much each of this bank's columns matters, in any one unit.
+    columns: dict[str, float] = {}
+    #: At the lead: the same for each holder's columns together.
+    holders: dict[str, float] = {}
+    #: At the lead: the error on held-out rows (or with no folds, on all) after each round.
+    curve: list[float] = []
+    #: At the lead: the root mean square error that rounding the holders' scores adds.
+    rounding: float | None = None
+
+
 class Learner(ABC):
     """A base learner, written once: every bank runs the same methods on its own data."""
 
@@ -62,6 +76,7 @@ class Learner(ABC):
 
     def __init__(self, settings: Any = None) -> None:
         self.settings: Any = self.Settings() if settings is None else settings
+        self.insight = Insight()
 
     def check(self, table: Table, privacy: Privacy) -> None:  # noqa: B027
         """Raise InputError if this bank cannot take part. Runs before any cryptography."""
@@ -73,3 +88,10 @@ class Learner(ABC):
     @abstractmethod
     def predict(self, secure: Secure, data: Data, part: Part) -> Floats:
         """Predict each row. Only the lead's result is used."""
+
+    def save(self, part: Any) -> Part:
+        """Override this and `load` if `fit` returns something other than a plain Part."""
+        return part
+
+    def load(self, saved: Part) -> Any:
+        return saved

@@ -41,17 +41,37 @@ class LinearModel(Learner):
             step = data.privacy.score_step * float(np.std(data.matrix[rows] @ weights))
             own = {"intercept": intercept, "unit": unit} if secure.is_lead else {"step": step}
             parts.append({"weights": weights, **own})
+        sources = np.array(data.encoder.sources)
+        for source in dict.fromkeys(data.encoder.sources):
+            share = data.matrix[:, sources == source] @ weights[sources == source]
+            self.insight.columns[source] = float(np.var(share))
         return parts
 
     def predict(self, secure: Secure, data: Data, part: Part) -> Floats:
         score = data.matrix @ part["weights"]
-        if step := part.get("step"):
-            # Adding zero turns -0.0 into 0.0, whose sign would otherwise tell one bit more.
-            score = np.rint(score / step) * step + 0.0
-        released = [
-            secure.reveal(Own(holder, score), secure.lead, "score") for holder in secure.holders
-        ]
+        released = release_scores(secure, score, part.get("step", 0.0))
         if not secure.is_lead:
             return np.empty(0)
-        prediction = self.inverse_link(score + part["intercept"] + sum(released), data)
-        return prediction * float(part["unit"])
+        score += part["intercept"] + sum(scores for scores, _ in released.values())
+        # Rounding to a step adds an error whose variance is a twelfth of the step's square.
+        noise = np.sqrt(sum(step**2 for _, step in released.values()) / 12)
+        with np.errstate(over="ignore", invalid="ignore"):  # The caller reports such rows.
+            prediction, off = (
+                self.inverse_link(score + d, data) * part["unit"] for d in (0, noise)
+            )
+            self.insight.rounding = float(np.sqrt(np.mean(np.square(off - prediction))))
+            self.insight.holders = {bank: float(np.var(s)) for bank, (s, _) in released.items()}
+        return prediction
+
+
+def release_scores(secure: Secure, score: Floats, step: float) -> dict[str, tuple[Floats, float]]:
+    """At the lead: each holder's score for every row, rounded to its step, and that step."""
+    if step:
+        # Adding zero turns -0.0 into 0.0, whose sign would otherwise tell one bit more.
+        score = np.rint(score / step) * step + 0.0
+    released = {}
+    for holder in secure.holders:
+        values = secure.reveal(Own(holder, np.r_[step, score]), secure.lead, "score")
+        if secure.is_lead:
+            released[holder] = values[1:], float(values[0])
+    return released

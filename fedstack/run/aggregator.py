@@ -2,7 +2,7 @@
 
 from fedstack.learners.registry import make_learners
 from fedstack.net.network import Network
-from fedstack.run.agreement import shared_settings
+from fedstack.run.agreement import prediction_settings, shared_settings
 from fedstack.run.checkpoints import Checkpoints
 from fedstack.run.events import Stages
 from fedstack.run.output import Output
@@ -28,3 +28,16 @@ class Serving:
 
     def publish(self) -> None:
         self._output.publish()
+
+
+class ServingPrediction:
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.terms = prediction_settings(job)
+
+    def run(self, network: Network, stages: Stages) -> None:
+        stages.enter("align")
+        serve(network, self.job, stages.enter)
+
+    def publish(self) -> None:
+        """Prediction leaves the aggregator nothing but its log and ledger."""

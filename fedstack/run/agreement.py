@@ -30,6 +30,12 @@ def shared_settings(job: Job, learners: Mapping[str, Learner]) -> dict[str, Any]
     }
 
 
+def prediction_settings(job: Job) -> dict[str, Any]:
+    """The rest is in the banks' model parts."""
+    shared = job.model_dump(include={"lead", "engine", "alignment", "key_bits"})
+    return {"predict": True, **shared, "parties": {bank: {} for bank in job.banks}}
+
+
 def agree(network: Network, settings: Mapping[str, Any]) -> None:
     mine = _flatten(settings)
     peers = [role for role in network.roles if role != network.me]

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from fedstack.errors import InputError
-from fedstack.learners.base import Part
+from fedstack.learners.base import Insight, Part
 from fedstack.run.agreement import differences
 from fedstack.run.model import read_json, write_json
 from fedstack.run.output import STAMP, Output
@@ -19,6 +19,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
     run: str
     part: Part
     predictions: Any
+    insight: Insight
     seconds: float
 
 

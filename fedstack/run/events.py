@@ -34,6 +34,7 @@ class Stages:
     def __init__(self, role: str, listener: Listener) -> None:
         self.role = role
         self.seconds: dict[str, float] = {}
+        self.notices: list[str] = []
         self.network: Network | None = None
         self._listener = listener
         self._stage = ""
@@ -54,6 +55,11 @@ class Stages:
     def progress(self, done: float) -> None:
         self._emit(min(max(done, 0), 0.99))
 
+    def notice(self, text: str) -> None:
+        if text not in self.notices:
+            self.notices.append(text)
+            self._listener(Notice(self.role, text))
+
     def leave(self) -> None:
         if self._stage:
             self.seconds[self._stage] = self.elapsed
@@ -67,10 +73,10 @@ class Stages:
 class NoticeHandler(logging.Handler):
     """Passes warnings on to the listener."""
 
-    def __init__(self, role: str, listener: Listener) -> None:
+    def __init__(self, stages: Stages) -> None:
         super().__init__(logging.WARNING)
-        self._role, self._listener = role, listener
+        self._stages = stages
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno == logging.WARNING:
-            self._listener(Notice(self._role, record.getMessage()))
+            self._stages.notice(record.getMessage())

@@ -1,12 +1,13 @@
 """Jobs on one machine."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from fedstack.errors import InputError
 from fedstack.run.events import Listener, Notice, Progress
 from fedstack.run.launcher import launch
-from fedstack.run.output import read_metrics
+from fedstack.run.output import MODEL, read_metrics, read_saved
 from fedstack.run.task import DEFAULT_TIMEOUT, Task
 from fedstack.settings.job import Job
 
@@ -20,7 +21,7 @@ def train_locally(
     resume: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> dict[str, Any]:
-    """Run a job, and return the lead's metrics. The listener follows the lead's progress."""
+    """Run a job, and return the lead's metrics."""
     job = Job.load(job_file)
     for bank, party in job.parties.items():
         if party.config is None:
@@ -30,10 +31,52 @@ def train_locally(
         Task(role, str(job_file), str(out), parties.get(role, ""), overwrite, resume, timeout)
         for role in job.roles
     ]
+    launch(tasks, _following(job.lead, listener))
+    return read_metrics(out / job.lead)
+
+
+def predict_locally(
+    run: Path,
+    files: Mapping[str, str],
+    parties: Mapping[str, str],
+    scores: Path,
+    listener: Listener,
+    *,
+    overwrite: bool = False,
+) -> None:
+    saved = sorted(run.glob(f"*/{MODEL}"))
+    if not saved:
+        raise InputError(f"{run} holds no saved model. Name the --out folder of a finished run")
+    settings = read_saved(saved[0])["job"]
+    job = Job.parse(settings, str(saved[0]))
+    if files.keys() != set(job.banks) or not parties.keys() <= files.keys():
+        raise InputError(
+            f"the model needs one file from each of {', '.join(job.banks)}, "
+            f"but was given {', '.join({**files, **parties}) or 'none'}"
+        )
+    if any(Path(file).resolve() == scores.resolve() for file in files.values()):
+        raise InputError(f"{scores} is one of the files to score. Choose another name")
+    tasks = [
+        Task(
+            role,
+            settings,
+            str(run),
+            parties.get(role, ""),
+            overwrite,
+            predict=True,
+            data=files.get(role, ""),
+            scores=str(scores),
+        )
+        for role in job.roles
+    ]
+    launch(tasks, _following(job.lead, listener))
+
+
+def _following(lead: str, listener: Listener) -> Listener:
+    """Every role's notices, but only the lead's progress."""
 
     def follow(event: Progress | Notice) -> None:
-        if isinstance(event, Notice) or event.role == job.lead:
+        if isinstance(event, Notice) or event.role == lead:
             listener(event)
 
-    launch(tasks, follow)
-    return read_metrics(out / job.lead)
+    return follow

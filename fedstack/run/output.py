@@ -9,14 +9,18 @@ from typing import Any
 
 from fedstack.errors import InputError
 
+#: The version of the saved model.
+FORMAT = 1
+
 LOG = "log.txt"
 LEDGER = "ledger.jsonl"
 MODEL = Path("model", "model.json")
 PREDICTIONS = "predictions.csv"
 METRICS = "metrics.json"
+REPORT = "report.html"
 STAMP = "finished.json"
 # In the order in which they appear, so that the last of them vouch for the rest.
-_RESULTS = (MODEL.parent.name, PREDICTIONS, METRICS, STAMP)
+_RESULTS = (MODEL.parent.name, PREDICTIONS, REPORT, METRICS, STAMP)
 
 
 class Output:
@@ -71,6 +75,23 @@ class Output:
 
 def read_metrics(folder: Path) -> dict[str, Any]:
     return json.loads((folder / METRICS).read_text())
+
+
+def read_saved(path: Path) -> dict[str, Any]:
+    """A saved model as plain JSON, if this version can read its format."""
+    try:
+        saved: dict[str, Any] = json.loads(path.read_bytes())
+        version, _ = saved["format"], saved["job"]
+    except OSError as error:
+        raise InputError(f"cannot read the model {path}: {error.strerror}") from None
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged, or is not a fedstack model") from None
+    if version != FORMAT:
+        raise InputError(
+            f"{path} has format {version!r}, and this version of fedstack reads format {FORMAT}. "
+            "Upgrade fedstack"
+        )
+    return saved
 
 
 def _remove(path: Path) -> None:

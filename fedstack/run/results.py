@@ -16,6 +16,7 @@ from fedstack.ensemble.stacking import Meta, stack
 from fedstack.errors import InputError
 from fedstack.learners.base import Learner
 from fedstack.learners.registry import RESERVED_NAMES
+from fedstack.report.findings import Results
 from fedstack.report.metrics import errors_by_fold
 from fedstack.run.events import Stages
 from fedstack.run.output import METRICS, PREDICTIONS, Output
@@ -39,7 +40,7 @@ def write_results(
     folds: Folds,
     base: Mapping[str, Floats],
     stages: Stages,
-) -> Meta | None:
+) -> tuple[Meta | None, Results]:
     label = cast(Floats, table.label)
     models, meta = stack(job, folds, base, label)
     alone = predict_alone(table, label, folds, learners.values())
@@ -59,6 +60,7 @@ def write_results(
         "aligned_rows": folds.rows,
         "train_rows": folds.train,
         "test_rows": folds.rows - folds.train,
+        "id": list(table.ids.columns),
         "label": table.label_name,
         "seconds": stages.seconds,
         "models": {
@@ -67,4 +69,5 @@ def write_results(
         },
     }
     output.stage(METRICS).write_text(json.dumps(metrics, indent=2) + "\n")
-    return meta
+    weights = dict(zip(base, meta.weights, strict=True)) if meta else {}
+    return meta, Results(metrics, pd.DataFrame(columns | {"alone": alone}), weights)

@@ -13,10 +13,11 @@ from fedstack.crypto import kernel
 from fedstack.errors import FedstackError, InputError, JointError
 from fedstack.net.ledger import Ledger
 from fedstack.net.network import Network
-from fedstack.run.aggregator import Serving
+from fedstack.run.aggregator import Serving, ServingPrediction
 from fedstack.run.agreement import agree
 from fedstack.run.events import Listener, NoticeHandler, Stages
 from fedstack.run.output import LEDGER, LOG, Output
+from fedstack.run.prediction import Predicting
 from fedstack.run.task import Task
 from fedstack.run.training import Training
 from fedstack.settings.job import AGGREGATOR, Job
@@ -42,10 +43,11 @@ def play(task: Task, join: Join, listener: Listener) -> None:
 
     After an error a thread may still be computing, so the caller must end the process.
     """
-    output = Output(Path(task.out, task.role))
-    output.lock()
-    _start_log(output.folder / LOG, NoticeHandler(task.role, listener))
+    output = Output(Path(task.out, task.role, "predict" if task.predict else ""))
+    if not task.predict:
+        output.lock()
     stages = Stages(task.role, listener)
+    _start_log(output.folder / LOG, NoticeHandler(stages))
     try:
         log.info("Role %s, on the %s kernel (%s)", task.role, kernel.name(), kernel.backend())
         stages.enter("read")
@@ -67,7 +69,9 @@ def play(task: Task, join: Join, listener: Listener) -> None:
 
 
 def _read(task: Task, output: Output) -> Work:
-    job = Job.load(Path(task.job))
+    job = Job.load(Path(task.job)) if isinstance(task.job, str) else Job.parse(task.job, task.out)
+    if task.predict:
+        return ServingPrediction(job) if task.role == AGGREGATOR else Predicting(job, task)
     return (Serving if task.role == AGGREGATOR else Training)(job, task, output)
 
 

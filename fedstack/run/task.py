@@ -1,5 +1,7 @@
 """What a role's process is asked to do, and what it tells the local launcher."""
 
+from typing import Any
+
 import msgspec
 
 from fedstack.errors import InputError
@@ -13,16 +15,23 @@ DEFAULT_WAIT = 600.0
 
 class Task(msgspec.Struct, frozen=True):
     role: str
-    job: str
+    #: The job file, or the settings that a saved model holds.
+    job: str | dict[str, Any]
     out: str
     party: str = ""
     overwrite: bool = False
     resume: bool = False
     timeout: float = DEFAULT_TIMEOUT
+    #: To score the file `data` with the model under `out`. The lead writes the file `scores`.
+    predict: bool = False
+    data: str = ""
+    scores: str = ""
 
     def __post_init__(self) -> None:
         if self.overwrite and self.resume:
             raise InputError("give --resume or --overwrite, not both")
+        if self.predict and self.resume:
+            raise InputError("a prediction cannot be resumed; run it again")
 
 
 class Offer(msgspec.Struct, frozen=True, tag=True):

@@ -2,25 +2,26 @@
 
 import logging
 import secrets
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from fedstack.arrays import Floats
 from fedstack.data.encoding import Encoder
 from fedstack.data.table import Table, load_table
+from fedstack.ensemble.crossing import cross_fit
 from fedstack.ensemble.folds import Folds
-from fedstack.errors import FedstackError, InputError
-from fedstack.learners.base import Data, Learner, Part
+from fedstack.errors import InputError
+from fedstack.learners.base import Data, Insight
 from fedstack.learners.registry import make_learners
 from fedstack.net.messages import Message
 from fedstack.net.network import Network
+from fedstack.report.findings import Findings, Results, Traffic
+from fedstack.report.page import render
 from fedstack.run.agreement import shared_settings
 from fedstack.run.checkpoints import Checkpoint, Checkpoints
 from fedstack.run.events import Stages
-from fedstack.run.model import FORMAT, SavedModel, write_json
-from fedstack.run.output import MODEL, Output
+from fedstack.run.model import SavedModel, write_json
+from fedstack.run.output import FORMAT, MODEL, REPORT, Output
 from fedstack.run.overlap import OverlapSize, split_rows
 from fedstack.run.results import check_column_names, write_results
 from fedstack.run.task import Task
@@ -85,34 +86,68 @@ class Training:
         secure = Secure(network, job, stages.progress)
         self._checkpoints.start()
 
-        parts, predictions = {}, {}
+        done = {}
         for name, learner in self._learners.items():
             if name in opening.kept:
                 log.warning("%s is kept from the earlier run", name)
-                done = self._checkpoints.kept[name]
-                stages.seconds[name] = done.seconds
+                done[name] = self._checkpoints.kept[name]
+                stages.seconds[name] = done[name].seconds
             else:
                 stages.enter(name)
                 secure.announce(name)
                 fitted = cross_fit(secure, learner, data, table, folds)
-                done = Checkpoint(opening.run, *fitted, stages.elapsed)
-                self._checkpoints.save(name, done)
-            parts[name], predictions[name] = done.part, done.predictions
+                done[name] = Checkpoint(opening.run, *fitted, learner.insight, stages.elapsed)
+                self._checkpoints.save(name, done[name])
 
         stages.enter("stack")
         secure.announce("stack")
         secure.finish()
-        meta = None
+        meta = results = None
         if secure.is_lead:
-            meta = write_results(
-                self._output, job, self._learners, table, folds, predictions, stages
+            base = {name: checkpoint.predictions for name, checkpoint in done.items()}
+            meta, results = write_results(
+                self._output, job, self._learners, table, folds, base, stages
             )
         origin = FORMAT, opening.run, self._role, self.terms, self._own_settings
+        parts = {name: checkpoint.part for name, checkpoint in done.items()}
         model = SavedModel(*origin, table.schema, data.encoder, parts, meta)
         write_json(self._output.stage(MODEL), model)
+        insights = {name: checkpoint.insight for name, checkpoint in done.items()}
+        self._report(network, stages, alignment, insights, results)
 
     def publish(self) -> None:
         self._output.publish()
+
+    def _report(
+        self,
+        network: Network,
+        stages: Stages,
+        alignment: Alignment,
+        insights: dict[str, Insight],
+        results: Results | None,
+    ) -> None:
+        schema = self._table.schema
+        findings = Findings(
+            role=self._role,
+            job=self.terms,
+            privacy=self._party.privacy,
+            sizes=alignment.sizes,
+            aligned_rows=len(alignment.rows),
+            columns=dict.fromkeys(schema.columns, "numeric")
+            | dict.fromkeys(schema.categorical, "categorical"),
+            notices=stages.notices,
+            insights=insights,
+            seconds=stages.seconds,
+            traffic={
+                stage: {
+                    peer: Traffic(link.sent_bytes, link.received_bytes, link.round_trips)
+                    for peer, link in links.items()
+                }
+                for stage, links in network.ledger.totals().by_stage.items()
+            },
+            results=results,
+        )
+        self._output.stage(REPORT).write_text(render(findings), encoding="utf-8")
 
     def _open(self, network: Network) -> Opening:
         """What holds for all banks."""
@@ -147,26 +182,3 @@ class Training:
                 f"for {min_group * columns:,} rows. Use fewer features, or more customers"
             )
         return Data(train, encoder, self._party.privacy, min_rows)
-
-
-def cross_fit(
-    secure: Secure, learner: Learner, data: Data, table: Table, folds: Folds
-) -> tuple[Part, Floats]:
-    """The refit's part and, at the lead, a prediction for each row of `table`.
-
-    Each row is scored by one fit only, so that a holder releases one score for it.
-    """
-    parts = learner.fit(secure, data, folds.fits)
-    unlabelled = replace(table, label=None)
-    predictions = np.zeros(folds.rows if secure.is_lead else 0)
-    for fit, part in enumerate(parts):
-        if len(rows := np.flatnonzero(folds.scored_by == fit)):
-            scores = learner.predict(secure, replace(data, table=unlabelled.take(rows)), part)
-            if secure.is_lead:
-                predictions[rows] = scores
-    if not np.isfinite(predictions).all():
-        raise FedstackError(
-            f"{table.where(~np.isfinite(predictions))}: the prediction is not a finite number. "
-            "Look for extreme values in these customers' columns, at every bank"
-        )
-    return parts[-1], predictions

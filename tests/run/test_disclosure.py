@@ -163,7 +163,7 @@ def test_shares_are_uniform(run, stage):
 @pytest.mark.parametrize("learner", sorted(GLM))
 def test_a_holder_releases_one_rounded_score_a_row(run, learner):
     released = select(run, reason="score", stage=learner, sender="bank_b")
-    scores = [m.message.values for m in released]
+    scores = [m.message.values[1:] for m in released]  # The step comes first.
     assert sum(map(len, scores)) == ROWS
     for values in scores:
         step = np.diff(np.unique(values)).min()

@@ -57,6 +57,9 @@ class SecureBoost(Learner):
         bases = member @ data.label / member.sum(axis=1)
         gradients = (bases[:, None] - data.label) / unit
         splits, leaves = [], []
+        judged = ~member if len(member) > 1 else member
+        # The refit's gain by split. The last entry takes the nodes that do not split.
+        self._gains = np.zeros(histograms.counts.sum() + 1)
         for tree in range(self.settings.trees):
             on_grid = np.rint(gradients / EXACT_GRID) * EXACT_GRID
             values = np.stack([on_grid * member, member])
@@ -69,11 +72,13 @@ class SecureBoost(Learner):
                     / (np.maximum(h, MIN_CHILD_WEIGHT) + self.settings.l2)
                 )
                 gradients += np.take_along_axis(leaf, node, axis=1)
+                self.insight.curve.append(unit * float(np.sqrt(np.mean(gradients[judged] ** 2))))
                 splits.append(chosen)
                 leaves.append(leaf * unit)
             secure.progress((tree + 1) / self.settings.trees)
 
         own: Part = {"bands": msgspec.to_builtins(bands)}
+        self._explain(secure, bands, histograms.counts, directions.asked)
         if not secure.is_lead:
             return [own | {"won": np.array(sorted(directions.asked), dtype=np.int64)}] * len(member)
         own["counts"] = histograms.counts
@@ -103,11 +108,24 @@ class SecureBoost(Learner):
             else:
                 left = _by_subtraction(histograms, values, node, totals, parents)
             flat = left.reshape(2, fits * 2**level, left.shape[-1]), totals.reshape(2, -1)
-            best = best_splits(*flat, self.settings.l2).reshape(fits, -1)
+            best, gain = best_splits(*flat, self.settings.l2)
+            best = best.reshape(fits, -1)
+            np.add.at(self._gains, best[-1], gain[-(2**level) :])
             directions.fetch(best)
             node = np.stack([directions.descend(*fit) for fit in zip(node, best, strict=True)])
             chosen, parents = np.hstack([chosen, best]), left
         return chosen, node
+
+    def _explain(self, secure: Secure, bands: Bands, counts: Integers, won: set[int]) -> None:
+        """Gain at the lead. A holder knows only which of its splits won, and counts those."""
+        own, *others = np.split(self._gains[:-1], np.cumsum(counts)[:-1])
+        if secure.is_lead:
+            totals = [float(gains.sum()) for gains in others]
+            self.insight.holders = dict(zip(secure.holders, totals, strict=True))
+        else:
+            own[list(won)] = 1
+        sources = np.array(bands.sources)[Splits.of(layout(bands)).column]
+        self.insight.columns = {name: float(own[sources == name].sum()) for name in bands.sources}
 
     def predict(self, secure: Secure, data: Data, part: Part) -> Floats:
         bands = msgspec.convert(part["bands"], Bands)

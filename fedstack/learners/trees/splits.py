@@ -72,13 +72,13 @@ class Splits:
         return below[..., start + self.band + 1] - below[..., start] + missing
 
 
-def best_splits(left: Floats, total: Floats, l2: float) -> Integers:
-    """Each node's best split, or -1 for none.
+def best_splits(left: Floats, total: Floats, l2: float) -> tuple[Integers, Floats]:
+    """Each node's best split, or -1 for none, and its gain.
 
     `left` is 2 x nodes x splits and `total` 2 x nodes: sums of gradients, then of hessians.
     """
     if not left.shape[-1]:
-        return np.full(total.shape[1], -1)
+        return np.full(total.shape[1], -1), np.zeros(total.shape[1])
 
     def score(sums: Floats) -> Floats:
         return np.square(sums[0]) / (np.maximum(sums[1], MIN_CHILD_WEIGHT) + l2)
@@ -86,4 +86,5 @@ def best_splits(left: Floats, total: Floats, l2: float) -> Integers:
     right = total[..., None] - left
     gain = score(left) + score(right) - score(total)[:, None]
     gain[np.minimum(left[1], right[1]) < MIN_CHILD_WEIGHT] = 0
-    return np.where(gain.max(axis=1) > MIN_GAIN, gain.argmax(axis=1), -1)
+    best = gain.max(axis=1)
+    return np.where(best > MIN_GAIN, gain.argmax(axis=1), -1), best

@@ -1,0 +1,47 @@
+"""What one bank knows at the end of a run. Its report is made from this and nothing else."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from fedstack.learners.base import Insight
+from fedstack.settings.party import Privacy
+
+
+@dataclass(frozen=True)
+class Traffic:
+    sent_bytes: int
+    received_bytes: int
+    round_trips: int
+
+
+@dataclass(frozen=True)
+class Results:
+    """The lead's alone."""
+
+    metrics: Mapping[str, Any]
+    #: As in predictions.csv, without the IDs and with the column `alone`.
+    predictions: pd.DataFrame
+    #: The meta-learner's weight for each base learner; empty if it has none.
+    meta_weights: Mapping[str, float]
+
+
+@dataclass(frozen=True)
+class Findings:
+    role: str
+    #: The job's shared settings, with defaults filled in and `use` under each learner.
+    job: Mapping[str, Any]
+    privacy: Privacy
+    #: The row counts that alignment told this bank, its own among them.
+    sizes: Mapping[str, int]
+    aligned_rows: int
+    #: This bank's columns, each "numeric" or "categorical".
+    columns: Mapping[str, str]
+    notices: Sequence[str]
+    insights: Mapping[str, Insight]
+    seconds: Mapping[str, float]
+    #: By stage, then by peer.
+    traffic: Mapping[str, Mapping[str, Traffic]]
+    results: Results | None

@@ -1,0 +1,125 @@
+"""A bank's part in scoring new customers with a saved model."""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from fedstack.arrays import Floats
+from fedstack.data.table import load_new_rows
+from fedstack.data.writing import write_csv
+from fedstack.ensemble.stacking import combine
+from fedstack.errors import InputError
+from fedstack.learners.base import Data
+from fedstack.learners.registry import make_learners
+from fedstack.net.messages import Message
+from fedstack.net.network import Network
+from fedstack.run.agreement import prediction_settings
+from fedstack.run.events import Stages
+from fedstack.run.model import load_model
+from fedstack.run.task import Task
+from fedstack.secure.alignment import Alignment
+from fedstack.secure.operations import Secure
+from fedstack.settings.job import Job
+from fedstack.settings.party import Party, Reading
+
+log = logging.getLogger(__name__)
+
+
+class ModelName(Message):
+    """Bank to bank: the name of the run that trained its part."""
+
+    run: str
+
+
+class Predicting:
+    """Making one reads and checks this bank's model part and file, before any cryptography."""
+
+    def __init__(self, job: Job, task: Task) -> None:
+        self._task = task
+        self._model = model = load_model(Path(task.out, task.role), task.role)
+        self._trained = Job.parse(model.job, f"the model in {task.out}")
+        if self._trained.banks != job.banks:
+            raise InputError(
+                f"the model in {task.out} was trained by {', '.join(self._trained.banks)}, "
+                f"but {task.job} has {', '.join(job.banks)}"
+            )
+        # The order of the rows must not hang on a seed that the hosts have not compared.
+        self.job = job.model_copy(update={"seed": self._trained.seed})
+        self.terms = prediction_settings(job)
+        self._learners = make_learners(self._trained)
+        settings = model.party | {"data": task.data}
+        if task.party:
+            # How to read a file may change after training; what the columns mean may not.
+            reading = {"id", *Reading.model_fields}
+            settings |= Party.load(Path(task.party)).model_dump(include=reading)
+        self._party = Party.parse(settings, f"the model in {task.out}")
+        self._table = load_new_rows(
+            Path(task.data), self._party, self._trained.id_case, model.schema
+        )
+        self._scores: pd.DataFrame | None = None
+        if task.role == job.lead:
+            _check_target(Path(task.scores), task.overwrite)
+
+    def run(self, network: Network, stages: Stages) -> None:
+        self._check_same_run(network)
+        stages.enter("align")
+        alignment = Alignment(network, self.job, self._table.keys, stages.progress)
+
+        stages.enter("predict")
+        secure = Secure(network, self.job, stages.progress)
+        secure.announce("predict")
+        data = Data(self._table.take(alignment.rows), self._model.encoder, self._party.privacy)
+        base = {
+            name: learner.predict(secure, data, learner.load(self._model.parts[name]))
+            if len(data)
+            else np.empty(0)
+            for name, learner in self._learners.items()
+        }
+        secure.finish()
+        if secure.is_lead:
+            self._scores = self._tabulate(alignment, base)
+
+    def publish(self) -> None:
+        if self._scores is not None:
+            target = Path(self._task.scores)
+            pending = target.with_name(f".{target.name}.unfinished")
+            pending.touch(mode=0o600)
+            write_csv(self._scores, pending)
+            pending.replace(target)
+
+    def _check_same_run(self, network: Network) -> None:
+        others = [bank for bank in self.job.banks if bank != network.me]
+        for bank in others:
+            network.send(bank, ModelName(self._model.run))
+        runs = {bank: network.receive(bank, ModelName).run for bank in others}
+        if strangers := [bank for bank in others if runs[bank] != self._model.run]:
+            raise InputError(
+                f"the model parts of {network.me} and {strangers[0]} come from different runs. "
+                "All banks must use the output of the same run"
+            )
+
+    def _tabulate(self, alignment: Alignment, base: dict[str, Floats]) -> pd.DataFrame:
+        """Every row of the lead's file. One that cannot be scored is kept, with the reason."""
+        models: dict[str, Any] = combine(base, self._model.meta)
+        scores = pd.DataFrame(models, index=alignment.rows).reindex(self._table.ids.index)
+        failed = ~np.isfinite(scores.to_numpy(float)).all(axis=1)
+        reasons = np.full(len(scores), "", dtype=object)
+        for row in np.flatnonzero(failed):
+            unknown = ", ".join(bank for bank, known in alignment.known.items() if not known[row])
+            reasons[row] = f"unknown to {unknown}" if unknown else "a value is too extreme to score"
+        if count := np.count_nonzero(failed):
+            log.warning(
+                "%d of %d customers have no score: see the column reason", count, len(scores)
+            )
+        scores = scores.mask(pd.Series(failed), axis=0).assign(reason=reasons)
+        return pd.concat([self._table.ids, scores], axis=1)
+
+
+def _check_target(path: Path, overwrite: bool) -> None:
+    if path.is_dir() or not path.parent.is_dir():
+        raise InputError(f"cannot write the scores to {path}: name a file in a folder that exists")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists already. Choose another name, or add --overwrite")

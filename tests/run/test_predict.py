@@ -1,0 +1,103 @@
+"""Saved models, and `fedstack predict`."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.hosts import Hosts, finish
+from tests.jobs import SMALL_TREES, customers, fedstack, simulate, write_job
+
+MODELS = ["linear", "poisson", "secureboost", "average", "voting", "stacking"]
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder, tables = tmp_path_factory.mktemp("job"), customers(240, missing=0.2)
+    tables["bank_a"]["years"] = np.linspace(0.5, 2, 240)
+    parties = {"bank_a": {"exposure": "years"}}
+    job = write_job(folder, tables, None, parties, learners=MODELS[:3], learner=SMALL_TREES)
+    predictions = simulate(job)[0].query("split == 'test'")
+    new = {bank: table[table["id"].isin(predictions.index)] for bank, table in tables.items()}
+    return folder, new | {"bank_a": new["bank_a"].drop(columns="y")}, predictions[MODELS]
+
+
+def predict(run, tables, folder, *options):
+    data = []
+    for bank, table in tables.items():
+        table.to_csv(folder / f"{bank}.csv", index=False)
+        data += ["--data", f"{bank}={folder / bank}.csv"]
+    return fedstack("predict", run, *data, "--out", folder / "scores.csv", *options)
+
+
+def test_the_saved_model_reproduces_the_test_rows_and_keeps_unknown_customers(trained, tmp_path):
+    folder, tables, expected = trained
+    lead = tables["bank_a"][::-1]
+    strangers = lead[:2].assign(id=["+8613800138000", "=1+1"])
+    result = predict(folder / "out", tables | {"bank_a": pd.concat([lead, strangers])}, tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert "2 of 62 customers have no score" in result.stderr
+    scores = pd.read_csv(tmp_path / "scores.csv", index_col="id")
+    assert list(scores.index) == [*lead["id"], "+8613800138000", "'=1+1"]
+    pd.testing.assert_frame_equal(scores.loc[expected.index, MODELS], expected, rtol=1e-12)
+    assert scores[MODELS][-2:].isna().all(axis=None)
+    assert scores["reason"].dropna().tolist() == ["unknown to bank_b"] * 2
+    assert "--overwrite" in predict(folder / "out", tables, tmp_path).stderr
+
+
+def test_one_customer_with_a_new_category_and_no_numbers_is_scored(trained, tmp_path):
+    folder, tables, _ = trained
+    holder = tables["bank_b"][:1].assign(kind_b="mining", size_b=np.nan)
+    result = predict(folder / "out", {"bank_a": tables["bank_a"][:1], "bank_b": holder}, tmp_path)
+    assert result.returncode == 0, result.stderr
+    assert np.isfinite(pd.read_csv(tmp_path / "scores.csv")[MODELS]).all(axis=None)
+
+
+def test_with_no_customer_in_common_every_row_gets_a_reason(trained, tmp_path):
+    folder, tables, _ = trained
+    apart = {"bank_a": tables["bank_a"][:3], "bank_b": tables["bank_b"][3:]}
+    assert predict(folder / "out", apart, tmp_path).returncode == 0
+    assert pd.read_csv(tmp_path / "scores.csv")["reason"].tolist() == ["unknown to bank_b"] * 3
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"run": "another"}, "come from different runs"),
+        ({"format": 2}, "Upgrade fedstack"),
+        ({"role": "bank_a"}, "is the part of 'bank_a'"),
+        ({"encoder": 1}, "is damaged"),
+    ],
+)
+def test_a_part_that_does_not_belong_is_refused(trained, tmp_path, change, message):
+    part = shutil.copytree(trained[0] / "out", tmp_path / "run") / "bank_b/model/model.json"
+    part.write_text(json.dumps(json.loads(part.read_text()) | change))
+    result = predict(tmp_path / "run", trained[1], tmp_path)
+    assert result.returncode == 2
+    assert message in result.stderr
+    assert not (tmp_path / "scores.csv").exists()
+
+
+def test_a_missing_bank_is_named(trained, tmp_path):
+    result = predict(trained[0] / "out", {"bank_a": trained[1]["bank_a"]}, tmp_path)
+    assert result.returncode == 2
+    assert "one file from each of bank_a, bank_b" in result.stderr
+
+
+def test_prediction_across_hosts_gives_the_same_numbers(trained):
+    folder, tables, expected = trained
+    with Hosts(folder / "job.toml") as hosts:
+        for bank, table in tables.items():
+            shutil.copytree(folder / "out" / bank, hosts.out(bank))
+            table.to_csv(folder / bank / "new.csv", index=False)
+        processes = [
+            hosts.start("bank_a", "--predict", "new.csv", "--scores", "scores.csv"),
+            hosts.start("bank_b", "--predict", "new.csv"),
+            hosts.start("aggregator", "--predict"),
+        ]
+        results = [finish(process) for process in processes]
+    assert [status for status, _ in results] == [0, 0, 0], results
+    scores = pd.read_csv(folder / "bank_a/scores.csv", index_col="id")
+    pd.testing.assert_frame_equal(scores[MODELS], expected, rtol=1e-12)
