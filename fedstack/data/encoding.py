@@ -11,12 +11,14 @@ from numpy.typing import NDArray
 
 from fedstack.data import limits
 from fedstack.data.groups import Groups, is_numeric, report_dropped
-from fedstack.data.messages import counted, shown
+from fedstack.data.leverage import singling_out
+from fedstack.data.messages import counted, listed, shown
 
 log = logging.getLogger(__name__)
 
 Floats = NDArray[np.float64]
 
+_REACH = 3  # times the farthest training value from the median
 _ORDINARY = 4  # interquartile ranges from the median: 5.4 deviations of a normal column
 
 
@@ -29,6 +31,7 @@ class Scaled(_Part, frozen=True, tag="scaled"):
 
     median: float
     radius: float | None  # values are clipped to this distance from the median
+    reach: float | None  # or, if no training row needed that, new rows to this one
     mean: float  # less the median, so that 1e12 + 0.001 keeps its digits
     deviation: float
 
@@ -40,6 +43,12 @@ class Scaled(_Part, frozen=True, tag="scaled"):
         offsets = np.nan_to_num(cells.to_numpy(np.float64) - self.median)
         if self.radius is not None:
             offsets = offsets.clip(-self.radius, self.radius)
+        elif self.reach is not None and (np.abs(offsets) > self.reach).any():
+            log.warning(
+                f"column {shown(self.source)} has values far outside those of training, which "
+                f"linear models clip to {self.median:.6g} ± {self.reach:.6g}"
+            )
+            offsets = offsets.clip(-self.reach, self.reach)
         out[:, 0] = (offsets - self.mean) / self.deviation
 
 
@@ -82,6 +91,7 @@ class Encoder(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Gives columns of mean 0 and population standard deviation 1 on the training rows."""
 
     parts: list[Scaled | Missing | OneHot]
+    muted: list[int]  # columns that are set to zero, as with others they would single out a row
 
     @classmethod
     def fit(cls, features: pd.DataFrame, min_rows: int) -> Self:
@@ -93,9 +103,17 @@ class Encoder(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             if not found:
                 report_dropped(name, cells.nunique(dropna=False) < 2, min_rows, "linear models")
             parts += found
-        encoder = cls(parts)
+        encoder = cls(parts, [])
         limits.check_encoded(len(features), len(encoder.names), cell_bytes=8)
-        return encoder
+        if min_rows == 1 or not parts:
+            return encoder
+        muted = singling_out(encoder.transform(features))
+        if muted:
+            log.warning(
+                f"{listed(encoder.names[column] for column in muted)}: left out of linear models, "
+                "as together with other columns this would single out a row"
+            )
+        return cls(parts, muted)
 
     @property
     def names(self) -> list[str]:
@@ -114,6 +132,7 @@ class Encoder(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             stop = start + len(part.names)
             part.write(features[part.source], out[:, start:stop])
             start = stop
+        out[:, self.muted] = 0
         return np.ascontiguousarray(out)
 
 
@@ -159,7 +178,9 @@ def _scaled(name: str, known: Floats, absent: int, min_rows: int) -> Scaled | No
         offsets = offsets.clip(-radius, radius)
     unit = float(np.abs(offsets).max())  # squares of 1e-200 would underflow
     offsets /= unit
-    return Scaled(name, median, radius, float(offsets.mean()) * unit, float(offsets.std()) * unit)
+    reach = _REACH * unit if min_rows > 1 and radius is None else None
+    moments = float(offsets.mean()) * unit, float(offsets.std()) * unit
+    return Scaled(name, median, radius, reach, *moments)
 
 
 def _radius(offsets: Floats, min_rows: int) -> float | None:

@@ -7,7 +7,7 @@ import numpy as np
 from fedstack.arrays import Floats
 from fedstack.data.table import Table
 from fedstack.ensemble.folds import Folds
-from fedstack.errors import FedstackError
+from fedstack.errors import InputError
 from fedstack.learners.base import Data, Learner, Part
 from fedstack.secure.operations import Secure
 
@@ -27,9 +27,9 @@ def cross_fit(
             scores = learner.predict(secure, replace(data, table=unlabelled.take(rows)), part)
             if secure.is_lead:
                 predictions[rows] = scores
-    if not np.isfinite(predictions).all():
-        raise FedstackError(
-            f"{table.where(~np.isfinite(predictions))}: the prediction is not a finite number. "
+    if (wild := ~(np.abs(predictions) < 1e150)).any():  # Their squares must be finite too.
+        raise InputError(
+            f"{table.where(wild)}: the prediction overflows. "
             "Look for extreme values in these customers' columns, at every bank"
         )
     return learner.save(parts[-1]), predictions

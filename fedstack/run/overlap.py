@@ -1,9 +1,9 @@
-"""Whether the banks share enough customers, which every role can tell from the same count."""
+"""Whether the banks share enough customers."""
 
 from collections.abc import Mapping
 
 from fedstack.ensemble.folds import Folds
-from fedstack.errors import JointError
+from fedstack.errors import InputError, JointError
 from fedstack.net.messages import Message
 from fedstack.settings.job import Job
 
@@ -17,7 +17,7 @@ class OverlapSize(Message):
 
 
 def split_rows(job: Job, rows: int, sizes: Mapping[str, int]) -> Folds:
-    """`sizes` are the row counts that this role knows."""
+    """Every role decides alike. `sizes` are the row counts that this role knows."""
     folds = Folds.of(job, rows)
     needed = max(MIN_TRAINING_ROWS, 2 * job.folds)
     if folds.train >= needed:
@@ -33,3 +33,17 @@ def split_rows(job: Job, rows: int, sizes: Mapping[str, int]) -> Folds:
         f"{found}. If you expected more, check that all banks write IDs in the same format: "
         "leading zeros, prefixes, dashes, and the columns under id and their order"
     )
+
+
+def check_width(folds: Folds, columns: int, min_group: int, is_lead: bool) -> None:
+    """A bank's gradients are an equation about the others' data for each column and fold."""
+    fit, fold = int(folds.fits.sum(axis=0).min()), folds.train // max(folds.count, 1)
+    rules = [("fold", fold, 0.2)] if is_lead else [("fit", fit, 1), ("fold", fold, 0.4)]
+    for what, rows, share in rules:
+        if min_group > 1 and rows < (needed := round(share * min_group * columns)):
+            raise InputError(
+                f"a {what} has only {rows:,} rows for this bank's {columns:,} encoded columns, so "
+                f"its gradients could show other banks' data. min_group = {min_group} asks for "
+                f"{needed:,}. Use fewer features{', fewer folds' * (what == 'fold')} or more "
+                "customers"
+            )

@@ -22,7 +22,7 @@ from fedstack.run.checkpoints import Checkpoint, Checkpoints
 from fedstack.run.events import Stages
 from fedstack.run.model import SavedModel, write_json
 from fedstack.run.output import FORMAT, MODEL, REPORT, Output
-from fedstack.run.overlap import OverlapSize, split_rows
+from fedstack.run.overlap import OverlapSize, check_width, split_rows
 from fedstack.run.results import check_column_names, write_results
 from fedstack.run.task import Task
 from fedstack.secure.alignment import Alignment
@@ -174,11 +174,5 @@ class Training:
             )
         min_rows = 1 if min_group == 1 else min_group * max(folds.count, 1)
         encoder = Encoder.fit(train.features, min_rows)
-        rows, columns = int(folds.fits.sum(axis=0).min()), len(encoder.names)
-        if self._role != self.job.lead and min_group > 1 and rows < min_group * columns:
-            raise InputError(
-                f"a fit has only {rows:,} rows for this bank's {columns:,} encoded columns, so "
-                f"its gradients could show single customers' labels. min_group = {min_group} asks "
-                f"for {min_group * columns:,} rows. Use fewer features, or more customers"
-            )
+        check_width(folds, len(encoder.names), min_group, self._role == self.job.lead)
         return Data(train, encoder, self._party.privacy, min_rows)
