@@ -23,3 +23,6 @@ def power(
     bits: int,
     /,
 ) -> None: ...
+def word_products(
+    out: NDArray[int64], left: NDArray[int64], right: NDArray[int64], k: int, d: int, /
+) -> None: ...

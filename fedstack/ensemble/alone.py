@@ -9,7 +9,7 @@ from fedstack.data.bands import Bands
 from fedstack.data.table import Table
 from fedstack.ensemble.folds import Folds
 from fedstack.learners.base import Learner
-from fedstack.learners.trees.secureboost import Boosting
+from fedstack.learners.trees.boosting import Boosting
 from fedstack.settings.party import MAX_BANDS
 
 

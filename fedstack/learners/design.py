@@ -9,6 +9,9 @@ from fedstack.secure.operations import Secure
 
 # Directions of less variance than this are rounding noise, as among one-hot columns.
 _NULL_VARIANCE = 1e-11
+# The same for a direction across banks, whose variance comes from fixed-point products.
+_NULL_CURVATURE = 1e-8
+_COARSE_SCALE = 8
 _MAX_ITERATIONS = 1000
 
 
@@ -30,6 +33,8 @@ class Design:
     def __init__(self, secure: Secure, matrix: Floats, fits: Flags) -> None:
         self.secure = secure
         self.fits = fits
+        #: The rounding error of the last gradient that had a factor.
+        self.noise = 0.0
         self._counts = fits.sum(axis=0)
         self._intercept = int(secure.is_lead)
 
@@ -86,9 +91,12 @@ class Design:
         }
         if factor is not None:
             factor = np.where(self.fits, factor, 0)
+            several = len(secure.banks) > 2  # Then every single factor must be in range.
             weighted = factor[:, :, None] * self.z[:, None, :]
-            mine, scale = secure.scale(factor, weighted)
-            for bank, matrix in secure.prepare(weighted / mine).items():
+            mine, scale = secure.scale(factor.reshape(1, -1) if several else factor, weighted)
+            coarse = scale <= _COARSE_SCALE
+            self.noise = scale * (3e-8 if coarse else 1e-9)
+            for bank, matrix in secure.prepare(weighted / mine, coarse).items():
                 product = secure.product(matrix, factor / mine, by=secure.others(bank))
                 sums[bank] = sums.get(bank, Hidden()) + product * scale
         opened = secure.reveal_each(sums, "gradient")
@@ -105,25 +113,39 @@ class Design:
         direction = damping * residual
         size = self.dot(residual, direction)
         enough = np.maximum(tolerance**2, reduction**2 * size)
-        # A bound on the direction's length, which costs no round of its own.
-        length = np.sqrt(size)
+        # The direction's length follows from the residuals', and costs no round of its own.
+        length, active = np.sqrt(size), size > enough
         for _ in range(_MAX_ITERATIONS):
-            active = size > enough
             if not active.any():
                 return solution
             direction = direction * active
-            change = self._gram_times(direction, np.where(active, length, 1))
+            change = self._gram_times(direction, np.where(active, 2 * length, 1))
             change += l2 * self.ridge * direction
             curvature = self.dot(direction, change)
-            if np.any(curvature[active] <= 0):
-                break
+            active &= curvature > _NULL_CURVATURE * length**2
             step = _ratio(size, curvature, active)
             solution, residual = solution + step * direction, residual - step * change
             size, before = self.dot(residual, damping * residual), size
             momentum = _ratio(size, before, active)
             direction = damping * residual + momentum * direction
-            length = np.sqrt(size) + momentum * length
+            length = np.hypot(np.sqrt(size), momentum * length)
+            active &= size > enough
         raise NotConverged
+
+    def reshaping(self, row_weights: Floats, l2: float) -> Floats:
+        """For each fit, a local `S` that makes `S G⁻¹ Sᵀ` a better guess of the inverse Hessian.
+
+        `G` is the matrix of `solve`. `row_weights` (rows x fits) are this bank's factor of the
+        loss's second derivative, and `S` makes this bank's own block right for them.
+        """
+        penalty = np.diagflat(l2 * self.ridge + _NULL_CURVATURE)
+        matrices = []
+        for rows, weights in zip(self.fits.T, row_weights.T, strict=True):
+            z, weights = self.z[rows], weights[rows] / weights[rows].sum()
+            plain, weighted = z.T @ z / len(z) + penalty, z.T * weights @ z + penalty
+            roots = np.linalg.cholesky(weighted).T, np.linalg.cholesky(plain).T
+            matrices.append(np.linalg.solve(*roots))
+        return np.stack(matrices)
 
     def _gram_times(self, vector: Floats, length: Floats) -> Floats:
         secure = self.secure

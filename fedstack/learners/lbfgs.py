@@ -1,5 +1,6 @@
 """L-BFGS over weights that are split between banks, for all fits at once."""
 
+import logging
 import math
 from collections import deque
 from collections.abc import Callable
@@ -9,49 +10,71 @@ import numpy as np
 from fedstack.arrays import Floats
 from fedstack.learners.design import Design, NotConverged
 
+log = logging.getLogger(__name__)
+
 # On the length of the gradient. The last step gains about one digit more.
 _TOLERANCE = 3e-6
-# The rounding error of a product, below which a residual means nothing.
-_NOISE = 1e-7
-_MEMORY = 10
+# Where rounding errors force a wider tolerance, the widest that is accepted, with a notice.
+_WIDEST_TOLERANCE = 3e-3
+_MEMORY = 30
+# After this many gradients the plain Gram matrix has proved a poor guess of the Hessian.
+_PATIENCE = 6
 _MAX_GRADIENTS = 200
 # How far one step may move a bank's score for any row, which keeps exponentials in range.
 _MAX_MOVE = 4.0
 
+#: Past steps, each with the change in the gradient and the inverse of their inner product.
+History = deque[tuple[Floats, Floats, Floats]]
+
 
 def minimize(
-    design: Design, l2: float, start: Floats, first: Floats, gradient: Callable[[Floats], Floats]
+    design: Design,
+    l2: float,
+    start: Floats,
+    lead_term: Floats,
+    factor: Callable[[Floats], Floats],
+    first: Floats | None = None,
 ) -> Floats:
     """Minimise a convex mean loss plus `l2 / 2` times the squared standardised weights.
 
-    `gradient` gives the loss's gradient at given weights, and `first` is its value at `start`.
-    The hidden Gram matrix is the first guess of the Hessian, so scale the loss to have a second
-    derivative near 1. The line search needs slopes only, as the loss would cost more products.
+    A row's derivative by its score must be the lead's `lead_term` plus the product of all banks'
+    `factor(weights)`, each an exponential of that bank's score. Scale the loss to have a second
+    derivative near 1. Holders start from zero; `first` is the gradient there, if already known.
+    The line search needs slopes only, as the loss would cost more products.
     """
     penalty = l2 * design.ridge
+    first = design.gradient(lead_term + factor(start)) if first is None else first
     weights, slope = start, first + penalty * start
-    history: deque[tuple[Floats, Floats, Floats]] = deque(maxlen=_MEMORY)
+    history: History = deque(maxlen=_MEMORY)
     done = np.zeros(start.shape[1], dtype=bool)
     gradients, first_size = 0, 0.0
     while True:
         size = np.sqrt(design.dot(slope, slope / (1 + penalty)))
-        direction = _direction(design, l2, slope * ~done, history)
-        last = ~done & (size <= _TOLERANCE)
-        weights, direction, done = weights + direction * last, direction * ~last, done | last
+        shape = design.reshaping(np.abs(factor(weights)), l2) if gradients >= _PATIENCE else None
+        direction = _direction(design, l2, slope * ~done, history, shape)
+        tolerance = min(max(_TOLERANCE, 2 * design.noise), _WIDEST_TOLERANCE)
+        last = ~done & (size <= tolerance)
+        move = np.abs(np.where(design.fits, design.z @ direction, 0)).max(axis=0)
+        halvings = np.ceil(np.log2(np.maximum(move / _MAX_MOVE, 1)))
+        length = 0.5 ** design.secure.sum(halvings, "scale")
+        # A long last step is one along which the loss is flat, and is not worth the risk.
+        weights = weights + direction * (last & (length == 1))
+        direction, done = direction * ~last, done | last
         if done.all():
+            if tolerance > 10 * _TOLERANCE:
+                log.warning(
+                    "The banks' scores are extreme, so the fit is exact only to %.0e", tolerance
+                )
             return weights
         first_size = first_size or size.max()
         design.secure.progress(math.log(size.max() / first_size, _TOLERANCE / first_size))
 
         descent = design.dot(slope, direction)
-        move = np.abs(np.where(design.fits, design.z @ direction, 0)).max(axis=0)
-        halvings = np.ceil(np.log2(np.maximum(move / _MAX_MOVE, 1)))
-        length = 0.5 ** design.secure.sum(halvings, "scale")
         while True:
             if (gradients := gradients + 1) > _MAX_GRADIENTS:
                 raise NotConverged
             trial = weights + length * direction
-            trial_slope = gradient(trial) + penalty * trial
+            trial_slope = design.gradient(lead_term, factor(trial)) + penalty * trial
             rise = design.dot(trial_slope, direction)
             too_far = rise > -0.7 * descent
             if not too_far.any():
@@ -66,14 +89,18 @@ def minimize(
 
 
 def _direction(
-    design: Design, l2: float, slope: Floats, history: deque[tuple[Floats, Floats, Floats]]
+    design: Design, l2: float, slope: Floats, history: History, shape: Floats | None
 ) -> Floats:
-    """The two-loop recursion."""
+    """The two-loop recursion, around a rough solve with the hidden Gram matrix."""
     direction, amounts = -slope, []
     for step, change, inverse in reversed(history):
         amounts.append(inverse * design.dot(step, direction))
         direction = direction - amounts[-1] * change
-    direction = design.solve(direction, l2, _NOISE, reduction=0.01)
+    if shape is not None:
+        direction = np.einsum("fji,jf->if", shape, direction)
+    direction = design.solve(direction, l2, _TOLERANCE / 30, reduction=0.01)
+    if shape is not None:
+        direction = np.einsum("fij,jf->if", shape, direction)
     for step, change, inverse in history:
         direction = direction + step * (amounts.pop() - inverse * design.dot(change, direction))
     return direction

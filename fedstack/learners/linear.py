@@ -8,7 +8,7 @@ from fedstack.learners.design import Design
 from fedstack.learners.glm import LinearModel
 
 # On the gradient, in standard deviations of the label.
-_TOLERANCE = 1e-7
+_TOLERANCE = 2e-9
 
 
 class Linear(LinearModel):

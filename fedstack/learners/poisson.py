@@ -36,7 +36,7 @@ class Poisson(LinearModel):
             )
         # In this unit the loss has a second derivative near 1. The holders need it for their
         # penalty, and two digits are enough.
-        unit = float(secure.sum(float(f"{data.label.mean():.1e}"), "scale"))
+        unit = float(secure.sum(float(f"{data.label.mean():.1e}"), "mean label"))
         label = data.label[:, None] / unit
 
         def expected(weights: Floats) -> Floats:
@@ -57,8 +57,7 @@ class Poisson(LinearModel):
                 "with less, their scores would be huge and cancel.",
                 l2 * unit,
             )
-        weights = minimize(design, l2, start, first, lambda w: design.gradient(-label, expected(w)))
-        return weights, unit
+        return minimize(design, l2, start, -label, expected, first), unit
 
     def inverse_link(self, score: Floats, data: Data) -> Floats:
         return data.exposure * np.exp(score)

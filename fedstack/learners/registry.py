@@ -6,6 +6,7 @@ from fedstack.errors import InputError
 from fedstack.learners.base import Learner
 from fedstack.learners.linear import Linear
 from fedstack.learners.poisson import Poisson
+from fedstack.learners.trees.sealedboost import SealedBoost
 from fedstack.learners.trees.secureboost import SecureBoost
 from fedstack.settings.job import Job
 
@@ -13,6 +14,7 @@ BUILT_IN: dict[str, type[Learner]] = {
     "linear": Linear,
     "poisson": Poisson,
     "secureboost": SecureBoost,
+    "sealedboost": SealedBoost,
 }
 
 # These name other columns of the predictions.

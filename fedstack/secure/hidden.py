@@ -15,10 +15,10 @@ from fedstack.arrays import Floats, Integers
 
 #: Shares are 64-bit words, in which the bound of a result is 2**62.
 RESULT_BITS = 62
-#: Rounds a mean of products by about 1e-8, and fits 36 of them in a 2048-bit plaintext.
-OPERAND_BITS = 26
-#: For weights on a held product, which has too few rows for rounding errors to average out.
-SECOND_BITS = 32
+#: A mean of products is then right to about 2**-bits.
+OPERAND_BITS = 31
+#: Fits 36 products, not 30, in a 2048-bit plaintext.
+COARSE_BITS = 26
 #: Sums over an indicator matrix are exact for weights that are multiples of this.
 EXACT_GRID = 2.0**-20
 # Two bits more than the grid, so that rounding removes the engine's error of one last place.
@@ -71,7 +71,7 @@ class Prepared:
     def weight_bits(self) -> int:
         if self.indicator:
             return norm_bits(self.shape[0]) + _GRID_BITS
-        return SECOND_BITS if self.held_by else OPERAND_BITS
+        return min(self.bits, OPERAND_BITS)
 
 
 @dataclass(frozen=True)
@@ -96,8 +96,7 @@ class Term:
 
     @property
     def bound(self) -> float:
-        length = 2.0 ** (norm_bits(self.matrix.shape[0]) * len(self.by))
-        return abs(self.factor) * self.matrix.bound * length
+        return abs(self.factor) * self.matrix.bound * 2.0 ** norm_bits(self.matrix.shape[0])
 
 
 @dataclass(frozen=True)
@@ -129,7 +128,9 @@ class Hidden:
             weights = None
             if term.weights is not None:
                 part = np.copysign(term.bound / self.bound, term.factor)
-                scaled = term.weights * part if me == term.by[-1] else term.weights
+                # An earlier bank's factors are bounded one by one, and not by their length.
+                rows = len(term.weights)
+                scaled = term.weights * (part if me == term.by[-1] else 2.0 ** norm_bits(rows))
                 weights = to_fixed(scaled, term.matrix.weight_bits)
             products.append(Product(term.matrix, term.by, weights))
         return products

@@ -66,6 +66,12 @@ class Share(Message):
     words: Array
 
 
+class Masked(Message):
+    """Bank to bank: shares or operands, under fresh masks from the aggregator."""
+
+    words: list[Array]
+
+
 class Summands(Message):
     """Bank to aggregator: masked scalars."""
 

@@ -11,6 +11,7 @@ from fedstack.arrays import Flags, Floats
 from fedstack.net.network import Network
 from fedstack.secure.engine import Engine
 from fedstack.secure.hidden import (
+    COARSE_BITS,
     OPERAND_BITS,
     RESULT_BITS,
     Hidden,
@@ -25,6 +26,7 @@ from fedstack.secure.hidden import (
 from fedstack.secure.messages import Finished, Revealed, Shapes, Stage
 from fedstack.secure.paillier_engine import PaillierEngine
 from fedstack.secure.pooling import Pool
+from fedstack.secure.shares.engine import Shares
 from fedstack.settings.job import AGGREGATOR, Job
 
 Key = TypeVar("Key", bound=Hashable)
@@ -45,19 +47,25 @@ class Secure:
         self.progress = progress
         self._network = network
         self._pool = Pool(network, self.banks)
-        self._engine: Engine = PaillierEngine(network, job)
+        #: Arithmetic on shared integers, which is there whatever the job's engine is.
+        self.shares = Shares(network, self.banks, self._pool.masks)
+        self._engine: Engine = (
+            self.shares if job.engine == "shares" else PaillierEngine(network, job)
+        )
 
     def others(self, bank: str) -> list[str]:
         return [other for other in self.banks if other != bank]
 
-    def prepare(self, matrix: Floats | Flags | None) -> dict[str, Prepared]:
+    def prepare(self, matrix: Floats | Flags | None, coarse: bool = False) -> dict[str, Prepared]:
         """Make each bank's matrix ready to be the `M` of products. A bank with none passes None.
 
         The shape is rows x columns, or rows x k x columns to pair each column of `W` with a
         matrix of its own. Each column's root mean square must be at most 1. A boolean matrix
         is cheaper, and gives exact sums of weights that are multiples of `EXACT_GRID`.
+        Means of products are right to about 1e-9, or if `coarse`, which is cheaper, to 3e-8.
         """
-        self._network.step("prepare")
+        self._network.step("prepare coarse" if coarse else "prepare")
+        bits = COARSE_BITS if coarse else OPERAND_BITS
         values, mine = None, []
         if matrix is not None:
             blocks = matrix[:, None] if matrix.ndim == 2 else matrix
@@ -65,10 +73,10 @@ class Secure:
                 raise ValueError(f"cannot prepare a matrix of shape {matrix.shape}")
             mine = [*blocks.shape, int(blocks.dtype == bool)]
             if blocks.dtype == bool:
-                values = blocks.astype(np.int64)
+                values = np.ascontiguousarray(blocks, dtype=np.int64)
             else:
                 check_range(reals := np.asarray(blocks, dtype=np.float64), "a prepared matrix")
-                values = to_fixed(reals, OPERAND_BITS)
+                values = to_fixed(reals, bits)
         prepared = {}
         for bank, [shape] in self._exchange([mine]).items():
             if shape:
@@ -76,7 +84,7 @@ class Secure:
                 prepared[bank] = Prepared(
                     owner=bank,
                     shape=(rows, k, columns),
-                    bits=norm_bits(rows) if indicator else OPERAND_BITS,
+                    bits=norm_bits(rows) if indicator else bits,
                     bound=2.0 ** norm_bits(rows),
                     values=values if bank == self.me else None,
                     indicator=bool(indicator),
@@ -87,7 +95,8 @@ class Secure:
         """`Wᵀ M`, of shape k x columns, where the bank `by` has `W`, of shape rows x k.
 
         If `by` lists several banks, `W` is the elementwise product of their weights. Each
-        column's root mean square must be at most 1. Other banks' `weights` are not used.
+        column's root mean square must be at most 1, and for all but the last of those banks, each
+        value. Other banks' `weights` are not used.
         """
         banks = (by,) if isinstance(by, str) else tuple(by)
         allowed = [matrix.held_by] if matrix.held_by else self.others(matrix.owner)
@@ -99,7 +108,7 @@ class Secure:
         mine = np.array(weights, dtype=np.float64)
         if mine.ndim != 2 or len(mine) != rows or blocks not in (1, mine.shape[1]):
             raise ValueError(f"weights of shape {mine.shape} do not fit a {matrix.shape} matrix")
-        check_range(mine, "weights")
+        check_range(mine if self.me == banks[-1] else mine.reshape(1, -1), "weights")
         return Hidden([Term(matrix, banks, mine)])
 
     def hold(self, products: Mapping[Key, Hidden]) -> dict[Key, Prepared]:

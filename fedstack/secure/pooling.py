@@ -35,20 +35,21 @@ class Pool:
 
     def __init__(self, network: Network, banks: Sequence[str]) -> None:
         self._network = network
-        self._masks: list[tuple[int, Stream]] = []
+        #: For each other bank, a stream that it has too, and the opposite of its sign.
+        self.masks: list[tuple[int, Stream]] = []
         position = banks.index(network.me)
         for bank in banks[position + 1 :]:
             network.send(bank, MaskSeed(seed := new_seed()))
-            self._masks.append((1, Stream(seed)))
+            self.masks.append((1, Stream(seed)))
         for bank in banks[:position]:
-            self._masks.append((-1, Stream(network.receive(bank, MaskSeed).seed)))
+            self.masks.append((-1, Stream(network.receive(bank, MaskSeed).seed)))
 
     def sum(self, values: Floats, reason: str) -> Floats:
         if not np.all(np.abs(values) < _LIMIT):
             raise ValueError(f"the scalars for {reason!r} must be finite and below {_LIMIT}")
         masked = [
             round(Fraction(value) * _ONE)
-            + sum(sign * int.from_bytes(stream.bytes(_BYTES)) for sign, stream in self._masks)
+            + sum(sign * int.from_bytes(stream.bytes(_BYTES)) for sign, stream in self.masks)
             for value in values.ravel().tolist()
         ]
         self._network.send(AGGREGATOR, Summands([_pack(number) for number in masked]), reason)

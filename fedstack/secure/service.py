@@ -3,20 +3,29 @@
 from collections.abc import Callable
 
 from fedstack.crypto.paillier import PrivateKey
+from fedstack.net.messages import Message
 from fedstack.net.network import Network
 from fedstack.secure.messages import EncryptionKey, Finished, MaskedProducts, Share, Stage, Summands
 from fedstack.secure.paillier_engine import add_shares, decrypt_shares
 from fedstack.secure.pooling import add_summands
+from fedstack.secure.shares.dealing import Dealer, Order
+from fedstack.secure.shares.orders import ORDERS
 from fedstack.settings.job import Job
 
 
 def serve(network: Network, job: Job, enter: Callable[[str], None] = lambda stage: None) -> None:
-    key = PrivateKey.generate(job.key_bits)
-    for bank in job.banks:
-        network.send(bank, EncryptionKey(key.public.to_bytes()))
+    dealer = Dealer(network, job.banks)
+    requests: list[type[Message]] = [*ORDERS, Stage, Summands, Finished]
+    if job.engine == "paillier":
+        requests.append(MaskedProducts)
+        key = PrivateKey.generate(job.key_bits)
+        for bank in job.banks:
+            network.send(bank, EncryptionKey(key.public.to_bytes()))
     while True:
-        first = network.receive_any(job.lead, (Stage, MaskedProducts, Summands, Finished))
-        if isinstance(first, Stage):
+        first = network.receive_any(job.lead, requests)
+        if isinstance(first, Order):
+            dealer.serve(first)
+        elif isinstance(first, Stage):
             enter(first.name)
         elif isinstance(first, MaskedProducts):
             products = [first, *(network.receive(bank, MaskedProducts) for bank in job.holders)]

@@ -38,7 +38,7 @@ class Job(Settings):
     task: Literal["regression"] = "regression"
     lead: str
     learners: list[str] = Field(min_length=1)
-    engine: Literal["paillier"] = "paillier"
+    engine: Literal["paillier", "shares"] = "paillier"
     alignment: Literal["rsa"] = "rsa"
     key_bits: Literal[2048, 3072, 4096] = 2048
     folds: int = Field(default=5, ge=0, le=MAX_FOLDS)

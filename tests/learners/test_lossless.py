@@ -9,6 +9,12 @@ from tests import reference
 from tests.jobs import EXACT, customers, simulate, write_job
 
 ALL = ["linear", "poisson", "secureboost"]
+RUNS = [
+    ("paillier", 2),
+    ("shares", 2),
+    ("shares", 4),
+    pytest.param(("paillier", 4), marks=pytest.mark.slow),
+]
 TREES = {"trees": 6, "depth": 3, "learning_rate": 0.4, "l2": 2.0}
 
 
@@ -25,10 +31,12 @@ def assert_agrees(predictions, name, fit_predict):
     np.testing.assert_allclose(predictions[name], expected, atol=tolerance, rtol=0)
 
 
-@pytest.fixture(scope="module", params=[2, 3], ids="{} banks".format)
+@pytest.fixture(scope="module", params=RUNS, ids=str)
 def run(request, tmp_path_factory):
-    tables = customers(240, banks=request.param, seed=request.param, missing=0.15)
-    settings = {"learners": ALL, "folds": 5 - request.param, "learner": {"secureboost": TREES}}
+    engine, banks = request.param
+    tables = customers(240, banks=banks, seed=banks, missing=0.15)
+    settings = {"learners": ALL, "learner": {"secureboost": TREES}}
+    settings |= {"engine": engine, "folds": 3 if banks == 2 else 2}
     job = write_job(tmp_path_factory.mktemp("job"), tables, EXACT, **settings)
     return tables, *simulate(job)[:2]
 
@@ -88,7 +96,7 @@ def test_fitted_trees_are_exactly_xgboosts(tmp_path, seed):
         "learning_rate": 1.0 - seed / 2,
         "l2": 1.0 * seed,
     }
-    job = {"learners": ["secureboost"], "learner": {"secureboost": settings}}
+    job = {"engine": "shares", "learners": ["secureboost"], "learner": {"secureboost": settings}}
     predictions, _, _ = simulate(write_job(tmp_path, tables, EXACT, folds=0, test_size=0, **job))
     _, y, train = pooled(tables, predictions)
     x = reference.banded(tables, predictions.index, train)
@@ -102,7 +110,7 @@ def test_poisson_with_exposure_and_a_strong_penalty(tmp_path):
     lead["days"] = random.uniform(1, 365, 200)
     lead["y"] = random.poisson(lead["y"] ** 2 * lead["days"] / 100)
     parties = {"bank_a": {"exposure": "days"}}
-    settings = {"learners": ["poisson"], "learner": {"poisson": {"l2": 0.5}}}
+    settings = {"engine": "shares", "learners": ["poisson"], "learner": {"poisson": {"l2": 0.5}}}
     predictions, _, _ = simulate(write_job(tmp_path, tables, EXACT, parties, **settings))
     x, y, _ = pooled(tables, predictions, drop=["days"])
     assert_agrees(predictions, "poisson", reference.poisson(x, y, lead["days"].to_numpy(), 0.5))
@@ -128,31 +136,38 @@ def test_a_column_at_both_banks_does_no_harm_under_the_defaults(tmp_path, label_
     tables["bank_a"]["y"] *= label_scale
     without = dict(tables)
     tables["bank_b"] = tables["bank_b"].assign(size_a=tables["bank_a"]["size_a"].round())
-    predictions, metrics, _ = simulate(write_job(tmp_path, tables, learners=ALL[:2], folds=0))
+    predictions, metrics, _ = simulate(
+        write_job(tmp_path, tables, learners=ALL[:2], folds=0, engine="shares")
+    )
     x, y, train = pooled(without, predictions)
     for name, model in [("linear", reference.linear), ("poisson", reference.poisson)]:
         expected = root_mean_squared_error(y[~train], model(x, y)(train)[~train])
         assert metrics["models"][name]["test"]["rmse"] < 1.05 * expected
 
 
-def fate_job(folder, files, names, learner, id, label):
+@pytest.fixture(params=["shares", pytest.param("paillier", marks=pytest.mark.slow)])
+def engine(request):
+    return request.param
+
+
+def fate_job(folder, engine, files, names, learner, id, label):
     tables = {f"bank_{x}": files / f"{name}.csv" for x, name in zip("abc", names, strict=False)}
     parties = {bank: {"id": id} for bank in tables} | {"bank_a": {"id": id, "label": label}}
-    settings = {"learners": [learner], "learner": {learner: {"l2": 0}}}
+    settings = {"engine": engine, "learners": [learner], "learner": {learner: {"l2": 0}}}
     return write_job(folder, tables, EXACT, parties, folds=0, test_size=0, **settings)
 
 
 @pytest.mark.parametrize("hosts", [["host"], ["host_1", "host_2"]])
-def test_fates_motor_files(tmp_path, public_data, hosts):
+def test_fates_motor_files(tmp_path, engine, public_data, hosts):
     names = [f"motor_hetero_{part}" for part in ["guest", *hosts]]
-    job = fate_job(tmp_path, public_data / "fate", names, "linear", "idx", "motor_speed")
+    job = fate_job(tmp_path, engine, public_data / "fate", names, "linear", "idx", "motor_speed")
     rmse = simulate(job)[1]["models"]["linear"]["train"]["rmse"]
     assert rmse == pytest.approx(0.279251, abs=1e-6)
 
 
-def test_fates_dvisits_files(tmp_path, public_data):
+def test_fates_dvisits_files(tmp_path, engine, public_data):
     names = ["dvisits_hetero_guest", "dvisits_hetero_host"]
-    job = fate_job(tmp_path, public_data / "fate", names, "poisson", "id", "doctorco")
+    job = fate_job(tmp_path, engine, public_data / "fate", names, "poisson", "id", "doctorco")
     predictions, _, _ = simulate(job)
     deviance = 5190 * mean_poisson_deviance(predictions["doctorco"], predictions["poisson"])
     assert deviance == pytest.approx(4379.515, abs=1e-3)

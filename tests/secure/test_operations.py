@@ -1,11 +1,17 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
 
 from fedstack.errors import ProtocolError
 from fedstack.secure.hidden import EXACT_GRID, Own
-from tests.secure.banks import jointly
+from tests.secure import banks as harness
+
+
+@pytest.fixture(params=["paillier", "shares"])
+def jointly(request):
+    return partial(harness.jointly, engine=request.param)
 
 
 def unit(values):
@@ -13,11 +19,11 @@ def unit(values):
 
 
 @pytest.mark.parametrize("banks", [2, 3, 4])
-def test_products_of_all_banks_factors_add_up_and_reach_one_bank_each(tmp_path, banks):
+def test_products_of_all_banks_factors_add_up_and_reach_one_bank_each(jointly, tmp_path, banks):
     random = np.random.default_rng(banks)
     names = [f"bank_{letter}" for letter in "abcd"[:banks]]
     matrices = {bank: unit(random.normal(size=(30, 3, 2 + i))) for i, bank in enumerate(names)}
-    factors = {bank: unit(random.normal(size=(30, 3))) for bank in names}
+    factors = {bank: random.uniform(-1, 1, (30, 3)) for bank in names}
 
     def work(secure):
         hidden = {}
@@ -36,7 +42,7 @@ def test_products_of_all_banks_factors_add_up_and_reach_one_bank_each(tmp_path, 
 
 
 @pytest.mark.parametrize("rows", [1, 16, 64, 65])
-def test_the_largest_operands_do_not_wrap(tmp_path, rows):
+def test_the_largest_operands_do_not_wrap(jointly, tmp_path, rows):
     spike = np.eye(rows)[0] * math.sqrt(rows)
     extreme = np.column_stack([np.ones(rows), -np.ones(rows), spike, -spike])
 
@@ -54,7 +60,7 @@ def test_the_largest_operands_do_not_wrap(tmp_path, rows):
     assert [value.size for value in results["bank_a"]] == [0, 0]
 
 
-def test_sums_over_an_indicator_matrix_are_exact(tmp_path):
+def test_sums_over_an_indicator_matrix_are_exact(jointly, tmp_path):
     random = np.random.default_rng(0)
     flags = np.column_stack([random.random((64, 70)) < 0.3, np.ones(64, bool), np.zeros(64, bool)])
     weights = np.rint(unit(random.normal(size=(64, 5))) / EXACT_GRID) * EXACT_GRID
@@ -69,12 +75,12 @@ def test_sums_over_an_indicator_matrix_are_exact(tmp_path):
 
 
 @pytest.mark.parametrize("value", [1.01, np.nan, np.inf])
-def test_an_operand_out_of_range_is_an_error(tmp_path, value):
+def test_an_operand_out_of_range_is_an_error(jointly, tmp_path, value):
     with pytest.raises(ValueError, match="root mean square of at most 1"):
         jointly(lambda secure: secure.prepare(np.full((4, 1), value)), tmp_path)
 
 
-def test_sums_are_exact_at_every_scale(tmp_path):
+def test_sums_are_exact_at_every_scale(jointly, tmp_path):
     scalars = {
         "bank_a": [1e50, 1e-40, -3.5, 0.1],
         "bank_b": [-1e50, 2e-40, 1.0, 0.2],
@@ -85,7 +91,7 @@ def test_sums_are_exact_at_every_scale(tmp_path):
         assert results[bank].tolist() == [math.fsum(c) for c in zip(*scalars.values(), strict=True)]
 
 
-def test_own_values_reach_only_the_named_bank(tmp_path):
+def test_own_values_reach_only_the_named_bank(jointly, tmp_path):
     def work(secure):
         return secure.reveal(Own("bank_b", np.arange(3)), "bank_c", "test").tolist()
 
@@ -93,7 +99,7 @@ def test_own_values_reach_only_the_named_bank(tmp_path):
     assert [results[f"bank_{letter}"] for letter in "abc"] == [[], [], [0, 1, 2]]
 
 
-def test_banks_out_of_step_are_told_both_steps(tmp_path):
+def test_banks_out_of_step_are_told_both_steps(jointly, tmp_path):
     def work(secure):
         return secure.sum(1, "loss") if secure.is_lead else secure.prepare(None)
 

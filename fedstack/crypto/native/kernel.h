@@ -26,3 +26,7 @@ typedef struct {
 } Backend;
 
 extern const Backend ifma_backend, avx2_backend, scalar_backend;
+
+/* out[k][d] += the transpose of left[rows][k], times right[rows][d], modulo 2^64. */
+void add_word_products(uint64_t *out, const uint64_t *left, const uint64_t *right, size_t rows,
+                       size_t k, size_t d);

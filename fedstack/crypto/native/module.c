@@ -110,6 +110,21 @@ static PyObject *power(PyObject *module, PyObject *args) {
     return PyErr_Occurred() ? NULL : Py_BuildValue("");
 }
 
+static PyObject *word_products(PyObject *module, PyObject *args) {
+    Py_buffer out, left, right;
+    Py_ssize_t k, d;
+    if (!PyArg_ParseTuple(args, "w*y*y*nn", &out, &left, &right, &k, &d)) return NULL;
+    if (k < 1 || d < 1 || out.len / 8 / k != d || left.len / 8 / k != right.len / 8 / d) {
+        refuse("the matrices' shapes do not match");
+    } else {
+        PyThreadState *state = PyEval_SaveThread();
+        add_word_products(out.buf, left.buf, right.buf, left.len / 8 / k, k, d);
+        PyEval_RestoreThread(state);
+    }
+    PyBuffer_Release(&out), PyBuffer_Release(&left), PyBuffer_Release(&right);
+    return PyErr_Occurred() ? NULL : Py_BuildValue("");
+}
+
 static PyObject *radix_bits(PyObject *module, PyObject *args) {
     const char *name;
     int bits;
@@ -134,6 +149,7 @@ static PyMethodDef METHODS[] = {
     {"radix_bits", radix_bits, METH_VARARGS, "The bits of R, for a backend and a root's bits."},
     {"chains", chains, METH_VARARGS, "See kernel.Ring.chains."},
     {"power", power, METH_VARARGS, "See kernel.Ring.power."},
+    {"word_products", word_products, METH_VARARGS, "See words.transposed_product."},
     {NULL, NULL, 0, NULL}};
 
 static PyModuleDef MODULE = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = METHODS};

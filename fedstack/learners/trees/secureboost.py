@@ -1,32 +1,19 @@
-"""SecureBoost, with the product run so that nothing per row leaves the lead.
-
-A tree is complete: level d has 2**d nodes, and node i has the children 2i and 2i + 1. A node
-that does not split has the split -1, which sends every row left. So the messages have the same
-shapes whatever the trees are. All fits grow their trees together, and share each message.
-"""
+"""SecureBoost, with the product run so that nothing per row leaves the lead."""
 
 import msgspec
 import numpy as np
-from pydantic import Field
 
 from fedstack.arrays import Flags, Floats, Integers
 from fedstack.data.bands import Bands
 from fedstack.data.table import Table
 from fedstack.errors import InputError
 from fedstack.learners.base import Data, Learner, Part
+from fedstack.learners.trees.boosting import Boosting, level, start
 from fedstack.learners.trees.columns import Directions, Histograms
 from fedstack.learners.trees.splits import MIN_CHILD_WEIGHT, Splits, best_splits, layout
 from fedstack.secure.hidden import EXACT_GRID
 from fedstack.secure.operations import Secure
-from fedstack.settings.base import Settings
 from fedstack.settings.party import MAX_BANDS, Privacy
-
-
-class Boosting(Settings):
-    trees: int = Field(default=50, ge=1, le=10_000)
-    depth: int = Field(default=3, ge=1, le=8)
-    learning_rate: float = Field(default=0.3, gt=0, le=1)
-    l2: float = Field(default=1.0, ge=0)
 
 
 class SecureBoost(Learner):
@@ -41,7 +28,7 @@ class SecureBoost(Learner):
                 "the value is missing. Column names and thresholds stay hidden. To agree, add "
                 "this line under [privacy] in the party file:\n"
                 "    disclose_bands = 8\n"
-                'Otherwise take "secureboost" out of learners'
+                'Otherwise put "sealedboost" in its place in learners, which discloses no bands'
             )
 
     def fit(self, secure: Secure, data: Data, fits: Flags) -> list[Part]:
@@ -52,10 +39,7 @@ class SecureBoost(Learner):
         directions = Directions(secure, Splits.of(layout(bands)), codes, histograms.counts)
 
         member = fits.T
-        # With this unit no gradient exceeds the range of a product, as no tree adds to the loss.
-        unit = float(data.label.std()) or 1.0
-        bases = member @ data.label / member.sum(axis=1)
-        gradients = (bases[:, None] - data.label) / unit
+        bases, unit, gradients = start(data, fits)
         splits, leaves = [], []
         judged = ~member if len(member) > 1 else member
         # The refit's gain by split. The last entry takes the nodes that do not split.
@@ -97,20 +81,20 @@ class SecureBoost(Learner):
         node = np.zeros((fits, rows), dtype=np.int64)
         chosen = np.zeros((fits, 0), dtype=np.int64)
         parents = np.empty(0)
-        for level in range(self.settings.depth):
+        for depth in range(self.settings.depth):
             if not secure.is_lead:
                 histograms.left_sums(values, node, 0)
                 directions.fetch(chosen)
                 continue
-            totals = _node_sums(values, node, 2**level)
-            if level == 0:
+            totals = _node_sums(values, node, 2**depth)
+            if depth == 0:
                 left = histograms.left_sums(values, node, 1)
             else:
                 left = _by_subtraction(histograms, values, node, totals, parents)
-            flat = left.reshape(2, fits * 2**level, left.shape[-1]), totals.reshape(2, -1)
+            flat = left.reshape(2, fits * 2**depth, left.shape[-1]), totals.reshape(2, -1)
             best, gain = best_splits(*flat, self.settings.l2)
             best = best.reshape(fits, -1)
-            np.add.at(self._gains, best[-1], gain[-(2**level) :])
+            np.add.at(self._gains, best[-1], gain[-(2**depth) :])
             directions.fetch(best)
             node = np.stack([directions.descend(*fit) for fit in zip(node, best, strict=True)])
             chosen, parents = np.hstack([chosen, best]), left
@@ -138,8 +122,8 @@ class SecureBoost(Learner):
         prediction = np.full(len(data), part["base"])
         for splits, leaves in zip(part["splits"], part["leaves"], strict=True):
             node = np.zeros(len(data), dtype=np.int64)
-            for level in range(len(splits).bit_length()):
-                node = directions.descend(node, splits[2**level - 1 : 2 ** (level + 1) - 1])
+            for depth in range(len(splits).bit_length()):
+                node = directions.descend(node, level(splits, depth))
             prediction += leaves[node]
         return prediction
 

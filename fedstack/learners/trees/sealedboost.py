@@ -1,0 +1,153 @@
+"""Boosted trees whose gradients, node membership, sums and leaf weights are never opened."""
+
+import msgspec
+import numpy as np
+from pydantic import Field
+
+from fedstack.arrays import Flags, Floats, Integers
+from fedstack.data.bands import Bands
+from fedstack.learners.base import Data, Learner, Part
+from fedstack.learners.trees.boosting import Boosting, level, start
+from fedstack.learners.trees.sealed_search import Search
+from fedstack.learners.trees.splits import Splits, layout
+from fedstack.secure.operations import Secure
+from fedstack.secure.shares.engine import Shares
+from fedstack.settings.party import MAX_BANDS
+
+# Predictions are opened in hundredths of the label's standard deviation.
+_STEPS = 100
+# Rows times leaves that are scored at once.
+_BATCH = 2**21
+# In a bank's own list of splits: a node of another bank.
+_NOT_MINE = -1
+
+
+class Sealing(Boosting):
+    bins: int = Field(default=64, ge=2, le=MAX_BANDS)
+
+
+class SealedBoost(Learner):
+    Settings = Sealing
+
+    def fit(self, secure: Secure, data: Data, fits: Flags) -> list[Part]:
+        shares, settings = secure.shares, self.settings
+        bands = Bands.fit(data.features, settings.bins, 1 if secure.is_lead else data.min_rows)
+        goes_left = _directions(bands, data, secure.is_lead)
+        forest = _Forest(secure, goes_left, Search(shares, len(data), settings), settings.depth)
+
+        bases, unit, first = start(data, fits)
+        gradients = np.rint(first * 2**forest.search.g_bits).astype(np.int64)
+        hessians = shares.constant(np.full(gradients.shape, 2**forest.search.h_bits))
+        splits, leaves = [], []
+        for tree in range(settings.trees):
+            chosen, totals = forest.grow(np.stack([gradients, hessians]) * fits.T)
+            splits.append(chosen)
+            leaves.append(forest.search.leaves(totals))
+            if tree + 1 < settings.trees:
+                gradients = gradients + _evaluate(shares, goes_left, chosen, leaves[-1])
+            secure.progress((tree + 1) / settings.trees)
+
+        self._explain(secure, bands, np.stack(splits)[:, -1], forest.owned)
+        own = {"bands": msgspec.to_builtins(bands), "bits": forest.search.g_bits}
+        return [
+            own
+            | {"splits": fit_splits, "leaves": fit_leaves}
+            | ({"base": float(base), "unit": unit} if secure.is_lead else {})
+            for base, fit_splits, fit_leaves in zip(
+                bases, np.stack(splits, axis=1), np.stack(leaves, axis=1), strict=True
+            )
+        ]
+
+    def predict(self, secure: Secure, data: Data, part: Part) -> Floats:
+        shares, bits = secure.shares, part["bits"]
+        goes_left = _directions(msgspec.convert(part["bands"], Bands), data, secure.is_lead)
+        batches = np.array_split(goes_left, -(-len(data) * part["leaves"].size // _BATCH), axis=1)
+        scores = np.concatenate(
+            [
+                _evaluate(shares, rows, part["splits"], part["leaves"]).sum(axis=0)
+                for rows in batches
+            ]
+        )
+        rounded = shares.truncate(scores * _STEPS + shares.constant(2 ** (bits - 1)), bits)
+        steps = shares.reveal(rounded, secure.lead, "rounded predictions")
+        return part["base"] + steps / _STEPS * part["unit"] if secure.is_lead else np.empty(0)
+
+    def _explain(self, secure: Secure, bands: Bands, splits: Integers, owned: Integers) -> None:
+        """Gains are never opened, so the refit's nodes are counted."""
+        sources = np.array(bands.sources)[Splits.of(layout(bands)).column]
+        used = splits[splits >= secure.is_lead] - secure.is_lead
+        self.insight.columns = {
+            name: float(np.sum(sources[used] == name)) for name in bands.sources
+        }
+        if secure.is_lead:
+            self.insight.holders = dict(zip(secure.holders, map(float, owned[1:]), strict=True))
+
+
+class _Forest:
+    """Grows one tree for each fit at a time."""
+
+    def __init__(self, secure: Secure, goes_left: Flags, search: Search, depth: int) -> None:
+        self._secure, self._goes_left, self.search, self._depth = secure, goes_left, search, depth
+        self._matrices = secure.prepare(goes_left.T if len(goes_left) else None)
+        self._labels = np.hstack(
+            [
+                np.stack(np.broadcast_arrays(secure.banks.index(bank), np.arange(matrix.shape[2])))
+                for bank, matrix in self._matrices.items()
+            ]
+        )
+        #: How many of the refit's nodes each bank has won.
+        self.owned = np.zeros(len(secure.banks), dtype=np.int64)
+
+    def grow(self, values: Integers) -> tuple[Integers, Integers]:
+        """From shared gradients and hessians (2 x fits x rows): this bank's splits (fits x nodes,
+        level after level), and the shared sums in each leaf (2 x fits x leaves)."""
+        secure, shares = self._secure, self._secure.shares
+        inside = values[:, :, None, :]  # Each node's copy of the values, zero for other rows.
+        left, chosen = self._left_sums(inside), []
+        for depth in range(self._depth):
+            flat = left.reshape(2, -1, left.shape[-1]), inside.sum(axis=-1).reshape(2, -1)
+            owner, split = self.search.best(*flat, self._labels).reshape(2, -1, 2**depth)
+            owner = shares.reveal(owner, None, "owners of nodes")
+            owns = {bank: owner == i for i, bank in enumerate(secure.banks)}
+            split = shares.reveal(split, owns, "own splits")
+            chosen.append(np.where(owns[secure.me], split, _NOT_MINE))
+            self.owned += np.bincount(owner[-1], minlength=len(self.owned))
+
+            first = shares.multiply(inside, _shared_directions(self._goes_left, chosen[-1]))
+            inside = _interleave(first, inside - first)
+            if depth + 1 < self._depth:
+                left = _interleave(sums := self._left_sums(first), left - sums)
+        return np.hstack(chosen), inside.sum(axis=-1)
+
+    def _left_sums(self, inside: Integers) -> Integers:
+        weights = np.ascontiguousarray(inside.reshape(-1, inside.shape[-1]).T)
+        sums = self._secure.shares.product(self._matrices, weights)
+        return np.hstack(list(sums.values())).reshape(*inside.shape[:-1], -1)
+
+
+def _directions(bands: Bands, data: Data, is_lead: bool) -> Flags:
+    """Splits x rows. The lead's first split sends every row left, and stands for no split."""
+    splits = Splits.of(layout(bands))
+    real = splits.goes_left(bands.transform(data.features), np.arange(len(splits)))
+    return np.vstack([np.ones((int(is_lead), len(data)), dtype=bool), real])
+
+
+def _shared_directions(goes_left: Flags, splits: Integers) -> Integers:
+    """A split's owner holds its directions as its share, and the other banks hold zeros."""
+    directions = np.zeros((*splits.shape, goes_left.shape[1]), dtype=np.int64)
+    directions[splits != _NOT_MINE] = goes_left[splits[splits != _NOT_MINE]]
+    return directions
+
+
+def _evaluate(shares: Shares, goes_left: Flags, splits: Integers, leaves: Integers) -> Integers:
+    """Each tree's shared weight for each row (trees x rows), chosen from the leaves upwards."""
+    values = leaves[..., None]
+    for depth in reversed(range(splits.shape[1].bit_length())):
+        directions = _shared_directions(goes_left, level(splits, depth))
+        values = shares.select(directions, values[:, 0::2], values[:, 1::2])
+    return values[:, 0]
+
+
+def _interleave(left: Integers, right: Integers) -> Integers:
+    """Children from their two sides; nodes are the third axis."""
+    return np.stack([left, right], axis=3).reshape(*left.shape[:2], -1, left.shape[-1])

@@ -1,0 +1,1 @@
+"""Additive shares modulo 2**64, with correlated randomness from the aggregator."""

@@ -1,0 +1,137 @@
+"""Arithmetic on shared integers.
+
+A shared array is an int64 array at each bank, and stands for their sum modulo 2**64. So sums,
+indexing and multiples by public integers are plain NumPy; public terms go through `constant`.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fedstack.arrays import Integers
+from fedstack.crypto.words import WORD, from_plane, shift_right, to_planes, transposed_product
+from fedstack.net.network import Network
+from fedstack.secure.messages import Masked
+from fedstack.secure.shares.dealing import Dealt
+from fedstack.secure.shares.orders import Circuit, Comparison, Triple, Truncation
+
+# Bits of a quotient that one round of comparisons finds.
+_DIGIT = 4
+
+
+class Arithmetic:
+    """Every bank makes the same calls, with its shares of arrays of the same shapes."""
+
+    def __init__(self, network: Network, banks: Sequence[str]) -> None:
+        self._network = network
+        self._is_lead = network.me == banks[0]
+        self._others = [bank for bank in banks if bank != network.me]
+        self.dealt = Dealt(network, banks[0])
+
+    def constant(self, values: ArrayLike) -> Integers:
+        """Shares of public integers."""
+        return np.asarray(values, dtype=np.int64) * self._is_lead
+
+    def multiply(self, x: Integers, y: Integers) -> Integers:
+        """Elementwise, with broadcasting."""
+        self._network.step("multiply")
+        a, b, c = self.dealt.order(Triple(x.shape, y.shape))
+        d, e = self._open([x - a, y - b])
+        return d * y + a * e + c()
+
+    def transposed_product(self, x: Integers, y: Integers) -> Integers:
+        """`xᵀ y`."""
+        self._network.step("multiply matrices")
+        a, b, c = self.dealt.order(Triple(x.shape, y.shape, matrix=True))
+        d, e = self._open([x - a, y - b])
+        return transposed_product(d, y) + transposed_product(a, e) + c()
+
+    def select(self, flag: Integers, if_one: Integers, if_zero: Integers) -> Integers:
+        return if_zero + self.multiply(flag, if_one - if_zero)
+
+    def is_negative(self, x: Integers, bits: int = WORD) -> Integers:
+        """1 where x < 0, and otherwise 0, for `-2**(bits - 1) <= x < 2**(bits - 1)`."""
+        self._network.step("compare")
+        mask, circuit = self.dealt.order(Comparison(x.shape, bits))
+        planes = to_planes(*self._open([x + mask]))
+        top = circuit.planes()[bits - 1] ^ self.constant(planes[bits - 1])
+        return self._to_words(top ^ self._borrow(planes[: bits - 1], circuit), circuit, x.shape)
+
+    def truncate(self, x: Integers, bits: int, exact: bool = True) -> Integers:
+        """`x >> bits`, for `-2**62 <= x < 2**62` and 1 <= bits <= 62.
+
+        If not `exact`, it takes one round and rounds up or down at random, without bias.
+        """
+        self._network.step("truncate")
+        mask, shifted, top, circuit = self.dealt.order(Truncation(x.shape, bits, exact))
+        [masked] = self._open([x + self.constant(2**62) + mask])
+        # The offset number has no top bit, so the sum wrapped if it lost the mask's.
+        wrapped = top() * (masked >= 0)
+        result = self.constant(shift_right(masked, bits) - 2 ** (62 - bits)) - shifted()
+        result += wrapped << (WORD - bits)
+        if circuit:
+            borrow = self._borrow(to_planes(masked)[:bits], circuit)
+            result -= self._to_words(borrow, circuit, x.shape)
+        return result
+
+    def divide(self, x: Integers, y: Integers, bits: int) -> Integers:
+        """`x // y`, for `0 < y < 2**(59 - bits)` and `|x| < y * 2**bits`. Dear for large arrays."""
+        x, y = np.broadcast_arrays(x, y)
+        rest, quotient = x + (y << bits), self.constant(np.full(x.shape, -(2**bits)))
+        multiples = np.arange(1, 2**_DIGIT).reshape(-1, *[1] * x.ndim)
+        for shift in range(bits // _DIGIT * _DIGIT, -1, -_DIGIT):
+            too_large = self.is_negative(rest - multiples * (y << shift)).sum(axis=0)
+            digit = (self.constant(len(multiples)) - too_large) << shift
+            quotient = quotient + digit
+            if shift:
+                rest = rest - self.multiply(digit, y)
+        return quotient
+
+    def reciprocal(self, x: Integers, bits: int) -> Integers:
+        """`2**bits // x`, for `0 < x < 2**(58 - bits)`."""
+        return self.divide(self.constant(np.full(x.shape, 2**bits)), x, bits + 1)
+
+    def tournament(
+        self, entries: Integers, beats: Callable[[Integers, Integers], Integers]
+    ) -> Integers:
+        """The winner along the last axis; the first axis has each entry's fields.
+
+        `beats(later, earlier)` gives shared flags. Of equal entries the first wins.
+        """
+        while (count := entries.shape[-1]) > 1:
+            earlier, later = entries[..., : count - 1 : 2], entries[..., 1::2]
+            winners = self.select(beats(later, earlier), later, earlier)
+            entries = np.concatenate([winners, entries[..., count - count % 2 :]], axis=-1)
+        return entries[..., 0]
+
+    def _borrow(self, public: Integers, circuit: Circuit) -> Integers:
+        """XOR shares of whether the planes `public` spell a smaller number than the mask's."""
+        mask = circuit.planes()[: len(public)]
+        state = np.stack([mask & ~public, mask ^ self.constant(~public)])  # Smaller, and equal.
+        used = 0
+        while pairs := state.shape[1] // 2:
+            low, high = state[:, : 2 * pairs : 2], state[:, 1::2]
+            nodes, used = slice(used, used + pairs), used + pairs
+            a, b = circuit.a[nodes], circuit.b[:, nodes]
+            d, e = self._open([high[1] ^ a, low ^ b], operator.ixor)
+            joined = (d & low) ^ (a & e) ^ circuit.c()[:, nodes]
+            joined[0] ^= high[0]
+            state = np.concatenate([joined, state[:, 2 * pairs :]], axis=1)
+        return state[0, 0]
+
+    def _to_words(self, plane: Integers, circuit: Circuit, shape: tuple[int, ...]) -> Integers:
+        flipped = from_plane(self._open([plane ^ circuit.flip], operator.ixor)[0], shape)
+        return self.constant(flipped) + circuit.flip_words() * (1 - 2 * flipped)
+
+    def _open(
+        self, shares: list[Integers], join: Callable[[Integers, Integers], Integers] = operator.iadd
+    ) -> list[Integers]:
+        """Open masked values to all banks. The arguments are used up."""
+        message = Masked([np.asarray(share) for share in shares])
+        for bank in self._others:
+            self._network.send(bank, message)
+        theirs = [self._network.receive(bank, Masked).words for bank in self._others]
+        return [reduce(join, parts) for parts in zip(message.words, *theirs, strict=True)]

@@ -1,0 +1,189 @@
+"""Products on shares.
+
+The owner of `M` sends `E = M - R` once. A bank with weights `W` sends it `F = W - S`, with a fresh
+`S`. Then `Wᵀ M = Fᵀ M + Sᵀ E + Sᵀ R`: the owner's term, that bank's, and the aggregator's.
+"""
+
+import itertools
+import weakref
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from typing import cast
+
+import numpy as np
+
+from fedstack.arrays import Integers, Words
+from fedstack.crypto.randomness import Stream
+from fedstack.net.network import Network
+from fedstack.secure.hidden import OPERAND_BITS, RESULT_BITS, Prepared, Product, norm_bits
+from fedstack.secure.messages import Masked, Shapes, Share
+from fedstack.secure.shares.arithmetic import Arithmetic
+from fedstack.secure.shares.dealing import Later
+from fedstack.secure.shares.orders import MatrixProduct, weighted_sums
+
+# A masked matrix is sent in pieces of about this many words, to bound the copies in flight.
+_PIECE = 2**22
+
+
+class Shares(Arithmetic):
+    """The shares engine, and the operations that only it has."""
+
+    def __init__(
+        self, network: Network, banks: Sequence[str], masks: Sequence[tuple[int, Stream]]
+    ) -> None:
+        super().__init__(network, banks)
+        self._me, self._banks, self._masks = network.me, list(banks), masks
+        self._numbers = itertools.count()
+        self._released: list[int] = []
+
+    def product(self, matrices: Mapping[str, Prepared], weights: Integers) -> dict[str, Integers]:
+        """`Wᵀ M` for each prepared matrix and shared `W`. A boolean `M` counts as 0 and 1, and a
+        real one as its fixed-point form: times `2**M.bits / M.bound`."""
+        self._network.step("product of shares")
+        k = weights.shape[1]
+        started = [self._start(matrix, weights, self._banks, k) for matrix in matrices.values()]
+        return {key: finish() for key, finish in zip(matrices, started, strict=True)}
+
+    def reveal(
+        self, x: Integers, to: str | Mapping[str, np.ndarray] | None, reason: str
+    ) -> Integers:
+        """Open `x` to one bank, or with None to all; other banks get zeros.
+
+        `to` may also map banks to public flags, which pick the elements that each gets.
+        """
+        self._network.step(f"reveal shares: {reason}")
+        flags = to if isinstance(to, Mapping) else dict.fromkeys([to] if to else self._banks, True)
+        return self._reveal({bank: x * chosen for bank, chosen in flags.items()}, reason, x * 0)
+
+    def hold(self, products: Sequence[tuple[Product, Prepared]]) -> None:
+        # A held matrix has twice the bits of an operand, so it is kept as two of them.
+        results = self._multiply([product for product, _ in products], spare=1)
+        for (_, held), result in zip(products, results, strict=True):
+            rows = norm_bits(held.shape[0])
+            shift = RESULT_BITS - OPERAND_BITS + rows - 1
+            high = self.truncate(result, shift)
+            low = self.truncate(result - (high << shift), 2 * rows + 1)
+            held.state["halves"] = np.hstack([high, low]), shift - 2 * rows - 1
+
+    def open(self, sums: Mapping[str, Sequence[Product]], reason: str) -> Words | None:
+        results = iter(self._multiply([product for terms in sums.values() for product in terms]))
+        totals = {bank: reduce(np.add, itertools.islice(results, len(sums[bank]))) for bank in sums}
+        opened = self._reveal(totals, reason, np.empty(0, dtype=np.int64))
+        return opened.view(np.uint64) if self._me in sums else None
+
+    def _multiply(self, products: Sequence[Product], spare: int = 0) -> list[Integers]:
+        """Shares of each product, whose bound is `2**(62 - spare)`."""
+        weights = [
+            self._weights(p, k, spare)
+            for p, k in zip(products, self._widths(products), strict=True)
+        ]
+        pairs = list(zip(products, weights, strict=True))
+        held = {id(p): self._times_held(p.matrix, w) for p, w in pairs if p.matrix.held_by}
+        started = {
+            id(p): self._start(p.matrix, w, p.by if len(p.by) == 1 else self._banks, w.shape[1])
+            for p, w in pairs
+            if not p.matrix.held_by
+        }
+        return [
+            held[id(p)]
+            if p.matrix.held_by
+            else started[id(p)]() << (RESULT_BITS - p.matrix.bits - p.matrix.weight_bits)
+            for p in products
+        ]
+
+    def _widths(self, products: Sequence[Product]) -> list[int]:
+        """Each product's number of weight columns, which only the banks with weights know."""
+        tellers = {product.by[-1] for product in products}
+        widths = {self._me: [[] if p.weights is None else [p.weights.shape[1]] for p in products]}
+        for bank in self._others if self._me in tellers else ():
+            self._network.send(bank, Shapes(widths[self._me]))
+        for bank in tellers - {self._me}:
+            widths[bank] = self._network.receive(bank, Shapes).shapes
+        return [widths[product.by[-1]][i][0] for i, product in enumerate(products)]
+
+    def _weights(self, product: Product, k: int, spare: int) -> Integers:
+        """Shares of the product of the banks' weights, with one operand's bits less `spare`."""
+        none = np.broadcast_to(np.int64(0), (product.matrix.shape[0], k))
+        factors = [cast(Integers, product.weights) if b == self._me else none for b in product.by]
+        weights = factors.pop()
+        for factor in factors:
+            # Halved, as truncation needs a bit of room.
+            weights = self.multiply(weights, (factor + 1) >> 1)
+            weights = self.truncate(weights, product.matrix.weight_bits - 1, exact=False)
+        if spare and factors:
+            return self.truncate(weights, spare)
+        return (
+            np.rint(weights / 2**spare).astype(np.int64)
+            if spare and self._me in product.by
+            else weights
+        )
+
+    def _times_held(self, matrix: Prepared, weights: Integers) -> Integers:
+        halves, shift = matrix.state["halves"]
+        high, low = np.hsplit(self.transposed_product(weights, halves), 2)
+        return high + self.truncate(low, shift)
+
+    def _start(self, matrix: Prepared, weights: Integers, having: Sequence[str], k: int) -> Later:
+        """Send this bank's messages for a product, and return what finishes it.
+
+        Several products can be started before the first is finished, in the same order.
+        """
+        network, me, owner, state = self._network, self._me, matrix.owner, matrix.state
+        senders = [bank for bank in having if bank != owner]
+        if new := "number" not in state:
+            state["number"], state["sent to"] = next(self._numbers), set()
+            weakref.finalize(matrix, self._released.append, state["number"])
+        released = [self._released.pop() for _ in range(len(self._released))]
+        order = MatrixProduct(state["number"], owner, matrix.shape, new, senders, k, released)
+        matrix_mask, weights_mask, dealt = self.dealt.order(order)
+
+        first_time = [bank for bank in senders if bank not in state["sent to"]]
+        state["sent to"].update(first_time)
+        pieces = _pieces(matrix)
+        if me == owner:
+            if new:
+                state["masked"] = np.subtract(
+                    cast(Integers, matrix.values), matrix_mask, matrix_mask
+                )
+            for bank, piece in itertools.product(first_time, pieces):
+                network.send(bank, Masked([state["masked"][piece]]))
+            if len(state["sent to"]) == len(self._others):
+                state.pop("masked", None)
+        elif me in senders:
+            network.send(owner, Masked([weights - weights_mask]))
+
+        def finish() -> Integers:
+            if me == owner:
+                masked = [network.receive(bank, Masked).words[0] for bank in senders]
+                total = reduce(np.add, masked + [weights] * (me in having))
+                return weighted_sums(total, cast(Integers, matrix.values)) + dealt()
+            if me in first_time:
+                state["masked"] = np.empty(matrix.shape, dtype=np.int64)
+                for piece in pieces:
+                    state["masked"][piece] = network.receive(owner, Masked).words[0]
+            return (
+                dealt()
+                if me not in senders
+                else weighted_sums(weights_mask, state["masked"]) + dealt()
+            )
+
+        return finish
+
+    def _reveal(self, shares: Mapping[str, Integers], reason: str, otherwise: Integers) -> Integers:
+        # Shares of zero hide each bank's own term from the recipient.
+        shares = {
+            bank: share + sum(sign * s.words(share.shape).view(np.int64) for sign, s in self._masks)
+            for bank, share in shares.items()
+        }
+        for bank in shares.keys() - {self._me}:
+            self._network.send(bank, Share(shares[bank].view(np.uint64)), reason)
+        if self._me not in shares:
+            return otherwise
+        theirs = [self._network.receive(bank, Share).words.view(np.int64) for bank in self._others]
+        return reduce(np.add, theirs, shares[self._me])
+
+
+def _pieces(matrix: Prepared) -> list[slice]:
+    rows, blocks, columns = matrix.shape
+    step = max(_PIECE // (blocks * columns), 1)
+    return [slice(start, start + step) for start in range(0, rows, step)]

@@ -1,0 +1,117 @@
+"""The correlations that the aggregator deals. It learns their shapes, and nothing they cover."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from fedstack.arrays import Integers
+from fedstack.crypto.words import WORD, from_plane, shift_right, to_planes, transposed_product
+from fedstack.secure.shares.dealing import Deal, Later, Order, Shape
+
+
+class Triple(Order):
+    """Masks `a` and `b`, and their elementwise product, or with `matrix`, `aᵀ b`."""
+
+    left: Shape
+    right: Shape
+    matrix: bool = False
+
+    def deal(self, deal: Deal) -> tuple[Integers, Integers, Later]:
+        a, b = deal.random(self.left), deal.random(self.right)
+        if self.matrix:
+            return a, b, deal.computed((a.shape[1], b.shape[1]), lambda: transposed_product(a, b))
+        return a, b, deal.computed(np.broadcast_shapes(self.left, self.right), lambda: a * b)
+
+
+class Circuit(NamedTuple):
+    """What it takes to compare a public number with the low bits of a mask, in XOR shares."""
+
+    planes: Later
+    #: AND triples, a row for each node of the comparison tree: `c = a & b`.
+    a: Integers
+    b: Integers
+    c: Later
+    #: One random bit an element, to turn the answer into an additive share.
+    flip: Integers
+    flip_words: Later
+
+
+def _circuit(deal: Deal, mask: Integers, planes: int, compared: int) -> Circuit:
+    words = math.ceil(mask.size / WORD)
+    bits = deal.computed((planes, words), lambda: to_planes(mask)[:planes], xor=True)
+    a = deal.random((compared - 1, words), xor=True)
+    b = deal.random((2, compared - 1, words), xor=True)
+    c = deal.computed(b.shape, lambda: a & b, xor=True)
+    flip = deal.random((words,), xor=True)
+    return Circuit(
+        bits, a, b, c, flip, deal.computed(mask.shape, lambda: from_plane(flip, mask.shape))
+    )
+
+
+class Comparison(Order):
+    """A mask, and a circuit for the sign of a number of `bits` bits under it."""
+
+    shape: Shape
+    bits: int
+
+    def deal(self, deal: Deal) -> tuple[Integers, Circuit]:
+        mask = deal.random(self.shape)
+        return mask, _circuit(deal, mask, self.bits, self.bits - 1)
+
+
+class Truncation(Order):
+    """A mask, the same shifted right, its top bit, and if `exact`, a circuit for the borrow."""
+
+    shape: Shape
+    bits: int
+    exact: bool
+
+    def deal(self, deal: Deal) -> tuple[Integers, Later, Later, Circuit | None]:
+        mask = deal.random(self.shape)
+        shifted = deal.computed(self.shape, lambda: shift_right(mask, self.bits))
+        top = deal.computed(self.shape, lambda: shift_right(mask, WORD - 1))
+        return (
+            mask,
+            shifted,
+            top,
+            _circuit(deal, mask, self.bits, self.bits) if self.exact else None,
+        )
+
+
+class MatrixProduct(Order):
+    """Masks for weights that `senders` have, and their product with a prepared matrix's mask.
+
+    That mask is drawn when the matrix is `new`, and kept until its number is `released`.
+    """
+
+    number: int
+    owner: str
+    shape: tuple[int, int, int]
+    new: bool
+    senders: list[str]
+    k: int
+    released: list[int]
+
+    def deal(self, deal: Deal) -> tuple[Integers | None, Integers, Later]:
+        matrix = deal.random(self.shape, among=[self.owner]) if self.new else None
+        weights = deal.random((self.shape[0], self.k), among=self.senders)
+
+        def product() -> Integers:
+            for number in self.released:
+                del deal.kept[number]
+            if matrix is not None:
+                deal.kept[self.number] = matrix
+            return weighted_sums(weights, deal.kept[self.number])
+
+        return matrix, weights, deal.computed((self.k, self.shape[2]), product)
+
+
+def weighted_sums(weights: Integers, matrix: Integers) -> Integers:
+    """`Wᵀ M` for a matrix of rows x blocks x columns; block f, if several, goes with column f."""
+    if matrix.shape[1] == 1:
+        return transposed_product(weights, matrix[:, 0])
+    return np.einsum("if,ifc->fc", weights, matrix)
+
+
+ORDERS: tuple[type[Order], ...] = (Triple, Comparison, Truncation, MatrixProduct)

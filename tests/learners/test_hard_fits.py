@@ -1,0 +1,48 @@
+"""Data on which the optimisers or the fixed-point arithmetic could fail."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import mean_poisson_deviance
+
+from tests import reference
+from tests.jobs import EXACT, customers, simulate, write_job
+from tests.learners.test_lossless import assert_agrees, pooled
+
+
+def assert_poisson_converges(folder, tables):
+    job = write_job(
+        folder, tables, EXACT, learners=["poisson"], folds=0, test_size=0, engine="shares"
+    )
+    predictions = simulate(job)[0]
+    x, y, train = pooled(tables, predictions)
+    expected = mean_poisson_deviance(y, reference.poisson(x, y)(train))
+    assert mean_poisson_deviance(y, predictions["poisson"]) == pytest.approx(expected, rel=1e-3)
+
+
+def test_poisson_on_a_few_large_claims(tmp_path):
+    tables, random = customers(75), np.random.default_rng(1)
+    tables["bank_a"]["y"] = random.poisson(0.1, 75) * random.lognormal(8, 1.5, 75)
+    assert_poisson_converges(tmp_path, tables)
+
+
+def test_poisson_on_scores_that_span_many_orders_of_magnitude(tmp_path):
+    tables, random = customers(200, banks=3), np.random.default_rng(1)
+    contrast = (tables["bank_b"]["size_b"] - tables["bank_c"]["size_c"]) / 500
+    tables["bank_a"]["y"] = random.poisson(np.exp(contrast))
+    assert_poisson_converges(tmp_path, tables)
+
+
+def test_linear_with_categories_of_one_row(tmp_path):
+    tables = customers(200)
+    tables["bank_a"].loc[2:3, "kind_a"] = tables["bank_b"].loc[:1, "kind_b"] = ["x", "w"]
+    predictions = simulate(write_job(tmp_path, tables, EXACT, test_size=0))[0]
+    assert_agrees(predictions, "linear", reference.linear(*pooled(tables, predictions)[:2]))
+
+
+def test_linear_with_no_penalty_and_a_copied_column(tmp_path):
+    tables = customers(200)
+    copied = tables | {"bank_b": tables["bank_b"].assign(copy=tables["bank_a"]["size_a"].round(2))}
+    predictions = simulate(write_job(tmp_path, copied, EXACT, learner={"linear": {"l2": 0}}))[0]
+    x, y, _ = pooled(tables, predictions)
+    expected = reference.cross_predict(predictions, reference.linear(x, y, l2=0))
+    np.testing.assert_allclose(predictions["linear"], expected, atol=0.01 * y.std())
