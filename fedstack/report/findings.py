@@ -34,6 +34,8 @@ class Findings:
     #: The job's shared settings, with defaults filled in and `use` under each learner.
     job: Mapping[str, Any]
     privacy: Privacy
+    #: The largest `min_group` of all banks, which is the one that applied.
+    min_group: int
     #: The row counts that alignment told this bank, its own among them.
     sizes: Mapping[str, int]
     aligned_rows: int
@@ -45,3 +47,11 @@ class Findings:
     #: By stage, then by peer.
     traffic: Mapping[str, Mapping[str, Traffic]]
     results: Results | None
+
+    @property
+    def is_lead(self) -> bool:
+        return bool(self.role == self.job["lead"])
+
+    @property
+    def holders(self) -> list[str]:
+        return [bank for bank in self.job["parties"] if bank != self.job["lead"]]

@@ -113,7 +113,7 @@ class Training:
         model = SavedModel(*origin, table.schema, data.encoder, parts, meta)
         write_json(self._output.stage(MODEL), model)
         insights = {name: checkpoint.insight for name, checkpoint in done.items()}
-        self._report(network, stages, alignment, insights, results)
+        self._report(network, stages, alignment, opening.min_group, insights, results)
 
     def publish(self) -> None:
         self._output.publish()
@@ -123,6 +123,7 @@ class Training:
         network: Network,
         stages: Stages,
         alignment: Alignment,
+        min_group: int,
         insights: dict[str, Insight],
         results: Results | None,
     ) -> None:
@@ -131,6 +132,7 @@ class Training:
             role=self._role,
             job=self.terms,
             privacy=self._party.privacy,
+            min_group=min_group,
             sizes=alignment.sizes,
             aligned_rows=len(alignment.rows),
             columns=dict.fromkeys(schema.columns, "numeric")

@@ -1,0 +1,99 @@
+"""What each role learned: docs/security.md in plain words, for this job and this bank.
+
+A bank knows its own privacy settings only, so another bank's are never given as numbers.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from fedstack.report.findings import Findings
+from fedstack.report.markup import Section, fill, listed
+
+
+class Learned(NamedTuple):
+    """What one step showed the lead, each feature holder and the aggregator."""
+
+    lead: str
+    holder: str
+    aggregator: str
+
+
+def _alignment(f: Findings) -> Learned:
+    lead, shared = f.job["lead"], f"{f.aligned_rows:,}"
+    if f.is_lead:
+        sizes = listed(f"{bank} has {f.sizes[bank]:,} customers" for bank in f.holders)
+        seen = f"That {sizes}, and which of yours {'each' if f.holders[1:] else 'it'} has too."
+    else:
+        seen = f"That you have {f.sizes[f.role]:,} customers, and which of its own you have too."
+    return Learned(
+        seen,
+        f"That {lead} has {f.sizes[lead]:,} customers, which {shared} customers all banks share, "
+        "and which of those were held out of each fit.",
+        f"That the banks share {shared} customers, but not who they are.",
+    )
+
+
+def _linear(f: Findings) -> Learned:
+    step = f.privacy.score_step
+    if f.is_lead:
+        score = "One score per customer from each partner, rounded as that partner chose."
+    elif step:
+        score = (
+            f"One score per customer from your columns, rounded to steps of {step:g} of its "
+            "standard deviation (score_step)."
+        )
+    else:
+        score = (
+            "One exact score per customer from your columns, as score_step is 0. From these and "
+            "a few customers whose values it knows, it could solve for your weights, and then "
+            "often for your raw values."
+        )
+    own = (
+        "The weights of the bank's own columns, how the error changes with them (gradients), "
+        "and a few totals over all banks that steer the training."
+    )
+    return Learned(
+        f"{score} {own}", own, "Table sizes, the number of rounds, those totals, and masked values."
+    )
+
+
+def _poisson(f: Findings) -> Learned:
+    return Learned(*(f"{text} Also the label's mean, to two digits." for text in _linear(f)))
+
+
+def _secureboost(f: Findings) -> Learned:
+    where = (
+        "each partner column, as the partner agreed"
+        if f.is_lead
+        else f"each of your columns, out of at most {f.privacy.disclose_bands} (disclose_bands)"
+    )
+    return Learned(
+        f"Every shared customer's band, in order from low to high, in {where}. For a column with "
+        "two values, that is the value. Also whose value is missing, and which way each customer "
+        "goes at a split. Column names and thresholds stayed hidden.",
+        "Which of the splits on the bank's own columns the trees use.",
+        "Table sizes.",
+    )
+
+
+def _unknown(f: Findings) -> Learned:
+    return Learned(
+        *["This report cannot say. Each role's ledger.jsonl lists what it revealed."] * 3
+    )
+
+
+#: By a learner's `use`.
+REVEALS: dict[str, Callable[[Findings], Learned]] = {
+    "linear": _linear,
+    "poisson": _poisson,
+    "secureboost": _secureboost,
+}
+
+
+def disclosure(findings: Findings) -> Section:
+    steps = [("Finding shared customers", _alignment(findings))]
+    names: dict[Learned, list[str]] = {}
+    for name, learner in findings.job["learner"].items():
+        names.setdefault(REVEALS.get(learner["use"], _unknown)(findings), []).append(name)
+    steps += [(listed(alike), learned) for learned, alike in names.items()]
+    return Section("Who learned what", fill("disclosure.html", f=findings, steps=steps))

@@ -1,0 +1,88 @@
+"""Findings without a run, and a reader for pages."""
+
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+
+from fedstack.learners.base import Insight
+from fedstack.report.findings import Findings, Results, Traffic
+from fedstack.report.metrics import errors_by_fold
+from fedstack.settings.party import Privacy
+
+
+def findings(
+    role="lead",
+    holders=("north",),
+    uses=("linear", "secureboost"),
+    rows=800,
+    test=0.25,
+    folds=3,
+    noise=0.5,
+    alone=1.0,
+    scale=1.0,
+    label="rate",
+    columns=("age", "income"),
+    **changes,
+):
+    """The joint models miss by `noise`, and the lead's own by `alone`."""
+    random = np.random.default_rng(0)
+    names = [use.split(":")[-1] for use in uses]
+    train = rows - round(test * rows)
+    fold = np.where(np.arange(rows) < train, np.arange(rows) % max(folds, 1), -1)
+    actual = scale * random.normal(10, 2, rows)
+    spreads = dict.fromkeys(names + ["stacking"] * bool(folds), noise) | {"alone": alone}
+    models = {name: actual + scale * random.normal(0, s, rows) for name, s in spreads.items()}
+    metrics = {
+        "test_rows": rows - train,
+        "label": label,
+        "models": {name: errors_by_fold(actual, p, fold, folds) for name, p in models.items()},
+    }
+    frame = pd.DataFrame({"split": np.where(fold < 0, "test", "train"), label: actual, **models})
+    weights = dict(zip(names, [-0.25, 1.25, 0], strict=False)) if folds else {}
+    insight = Insight(dict.fromkeys(columns, 1.0))
+    if role == "lead":
+        insight = Insight(insight.columns, dict.fromkeys(holders, 2.0), [3.0, 1.0, 2.0], 0.1)
+    sizes = {bank: rows + 111 * (n + 1) for n, bank in enumerate(["lead", *holders])}
+    values = {
+        "role": role,
+        "job": {
+            "task": "regression",
+            "lead": "lead",
+            "folds": folds,
+            "parties": {bank: {} for bank in sizes},
+            "learner": {name: {"use": use} for name, use in zip(names, uses, strict=True)},
+        },
+        "privacy": Privacy(disclose_bands=8),
+        "min_group": 10,
+        "sizes": {bank: n for bank, n in sizes.items() if "lead" in (role, bank) or bank == role},
+        "aligned_rows": rows,
+        "columns": dict.fromkeys(columns, "numeric"),
+        "notices": [f"column {column} is clipped" for column in columns],
+        "insights": dict.fromkeys(names, insight),
+        "seconds": {"align": 1.5, "stack": 0.5},
+        "traffic": {"align": {"a": Traffic(2_000_000, 500, 2), "b": Traffic(1_000_000, 500, 1)}},
+        "results": Results(metrics, frame, weights) if role == "lead" else None,
+    }
+    return Findings(**values | changes)
+
+
+class Page(HTMLParser):
+    """The text that a reader sees, and every element with its attributes."""
+
+    def __init__(self, html):
+        super().__init__()
+        self.elements, self._pieces = [], []
+        self.feed(html)
+        self.text = " ".join("".join(self._pieces).split())
+
+    def handle_starttag(self, tag, attrs):
+        self.elements.append((tag, dict(attrs)))
+        self._pieces.append(" " if tag in ("td", "th", "dd", "text") else "")
+
+    def handle_data(self, data):
+        if self.lasttag != "style":
+            self._pieces.append(data)
+
+    def all(self, tag):
+        return [attributes for name, attributes in self.elements if name == tag]
