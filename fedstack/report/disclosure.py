@@ -4,6 +4,7 @@ A bank knows its own privacy settings only, so another bank's are never given as
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 from fedstack.report.findings import Findings
@@ -28,7 +29,7 @@ def _alignment(f: Findings) -> Learned:
     return Learned(
         seen,
         f"That {lead} has {f.sizes[lead]:,} customers, which {shared} customers all banks share, "
-        "and which of those were held out of each fit.",
+        "and which of those each fit was trained on.",
         f"That the banks share {shared} customers, but not who they are.",
     )
 
@@ -95,5 +96,13 @@ def disclosure(findings: Findings) -> Section:
     names: dict[Learned, list[str]] = {}
     for name, learner in findings.job["learner"].items():
         names.setdefault(REVEALS.get(learner["use"], _unknown)(findings), []).append(name)
-    steps += [(listed(alike), learned) for learned, alike in names.items()]
+    for learned, alike in names.items():
+        for name, earlier in steps:
+            learned = Learned(*map(partial(_shortened, name), earlier, learned))
+        steps.append((listed(alike), learned))
     return Section("Who learned what", fill("disclosure.html", f=findings, steps=steps))
+
+
+def _shortened(name: str, earlier: str, text: str) -> str:
+    """Refers to an earlier step where the text would only repeat it."""
+    return f"As for {name}.{text.removeprefix(earlier)}" if text.startswith(earlier) else text

@@ -18,7 +18,10 @@ _VARIANCE = "Share of the variance that each adds to the score."
 MEASURES = {
     "linear": (_VARIANCE, _VARIANCE),
     "poisson": (_VARIANCE, _VARIANCE),
-    "secureboost": ("Share of the gain from the trees' splits.", "Share of your splits that won."),
+    "secureboost": (
+        "Share of the gain from the trees' splits.",
+        "Share of the distinct splits that won.",
+    ),
 }
 _OWN_MEASURE = ("Share by the learner's own measure.",) * 2
 
