@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedstack.cli import hosts, local
+from fedstack.cli import hosts, init, local
 from fedstack.errors import FedstackError
 from fedstack.run.display import say
 
@@ -16,7 +16,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (local.demo, local.simulate, local.predict, hosts.party, hosts.aggregator):
+for command in (
+    local.demo,
+    init.init,
+    local.simulate,
+    local.predict,
+    hosts.party,
+    hosts.aggregator,
+):
     app.command()(command)
 app.add_typer(hosts.certs, name="certs")
 

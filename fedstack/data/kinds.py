@@ -1,6 +1,7 @@
 """What a column holds."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -8,7 +9,7 @@ from typing import Literal
 import pandas as pd
 
 from fedstack.data.files import read_grid
-from fedstack.data.grid import Column
+from fedstack.data.grid import Column, Grid
 from fedstack.data.numbers import Numbers
 from fedstack.settings.party import Reading
 
@@ -46,6 +47,7 @@ class Inspection:
 
     columns: list[ColumnInfo]
     cells: pd.DataFrame  # trimmed text, NaN where missing
+    grid: Grid
 
 
 def kind_of(numbers: Numbers) -> Kind:
@@ -79,10 +81,12 @@ def _numbers_customers(column: Column) -> bool:
     return len(cells) > _FEW and bool(values.max() - values.min() < len(cells))
 
 
-def inspect_file(path: Path, reading: Reading | None = None) -> Inspection:
+def inspect_file(
+    path: Path, reading: Reading | None = None, names: Sequence[str] = ()
+) -> Inspection:
     """Reads any table and gives each column's kind, for a person to confirm."""
     reading = reading or Reading()
-    grid = read_grid(path, reading)
+    grid = read_grid(path, reading, names)
     found, cells = [], {}
     for name in [column.name for column in grid.columns]:
         column = grid.find(name, "").blanked(reading.missing)
@@ -93,4 +97,4 @@ def inspect_file(path: Path, reading: Reading | None = None) -> Inspection:
         if (kind == "numeric" and _numbers_customers(column)) or (kind == "categorical" and unique):
             kind = "id"
         found.append(ColumnInfo(name, kind, int(column.empty.sum()), distinct))
-    return Inspection(found, pd.DataFrame(cells))
+    return Inspection(found, pd.DataFrame(cells), grid)

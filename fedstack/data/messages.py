@@ -11,6 +11,11 @@ def shown(text: str) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
+def printable(text: str) -> str:
+    """Whole and unquoted, on one line, with no character that a terminal would obey."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
 def listed(texts: Iterable[str], most: int = 12) -> str:
     names = list(texts)
     more = f" and {len(names) - most:,} more" if len(names) > most else ""

@@ -79,7 +79,11 @@ class Table:
 def load_table(party: Party, id_case: IdCase) -> Table:
     """The rows to train on."""
     named = [*party.id, *filter(None, (party.label, party.exposure)), *(party.features or ())]
-    grid = read_grid(party.data, party, named)
+    return training_table(read_grid(party.data, party, named), party, id_case)
+
+
+def training_table(grid: Grid, party: Party, id_case: IdCase) -> Table:
+    """As `load_table`, from a file that has been read."""
     names, categorical = _feature_names(grid, party)
     grid, keys = _customers(grid, party, id_case)
     if party.label is not None:

@@ -28,7 +28,7 @@ from fedstack.run.task import Task
 from fedstack.secure.alignment import Alignment
 from fedstack.secure.operations import Secure
 from fedstack.settings.job import AGGREGATOR, Job
-from fedstack.settings.party import Party
+from fedstack.settings.party import Party, Privacy
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ class Training:
         folds = split_rows(job, len(table.keys), alignment.sizes)
 
         stages.enter("encode")
-        data = self._encode(table, folds, opening.min_group)
+        data = encode(table, folds, self._party.privacy, opening.min_group, self._role == job.lead)
         secure = Secure(network, job, stages.progress)
         self._checkpoints.start()
 
@@ -167,14 +167,15 @@ class Training:
             kept = dict(kept.items() & opening.kept.items())
         return Opening(min_group, openings[self.job.lead].run, kept)
 
-    def _encode(self, table: Table, folds: Folds, min_group: int) -> Data:
-        """The training rows, with an encoding that is fitted on them alone."""
-        train = table.take(np.arange(folds.train))
-        if train.label is not None and np.ptp(train.label) == 0:
-            raise InputError(
-                f"{train.source}: {train.label_name} has the same value in all training rows"
-            )
-        min_rows = 1 if min_group == 1 else min_group * max(folds.count, 1)
-        encoder = Encoder.fit(train.features, min_rows)
-        check_width(folds, len(encoder.names), min_group, self._role == self.job.lead)
-        return Data(train, encoder, self._party.privacy, min_rows)
+
+def encode(table: Table, folds: Folds, privacy: Privacy, min_group: int, is_lead: bool) -> Data:
+    """The training rows, with an encoding that is fitted on them alone."""
+    train = table.take(np.arange(folds.train))
+    if train.label is not None and np.ptp(train.label) == 0:
+        raise InputError(
+            f"{train.source}: {train.label_name} has the same value in all training rows"
+        )
+    min_rows = 1 if min_group == 1 else min_group * max(folds.count, 1)
+    encoder = Encoder.fit(train.features, min_rows)
+    check_width(folds, len(encoder.names), min_group, is_lead)
+    return Data(train, encoder, privacy, min_rows)

@@ -13,6 +13,11 @@ from fedstack.secure.messages import BlindedIds, Overlap, SignedIds, SigningKey
 from fedstack.settings.job import Job
 
 
+def shared_order(key: str, seed: int) -> bytes:
+    """What the shared customers are sorted by."""
+    return hashlib.sha256(seed.to_bytes(8) + key.encode()).digest()
+
+
 class Alignment:
     """The shared customers, and the counts that this bank may know.
 
@@ -30,8 +35,7 @@ class Alignment:
         network.step("align")
         find = self._ask if network.me == job.lead else self._answer
         shared = find(network, job, ids, progress)
-        salt = job.seed.to_bytes(8)
-        ranks = [hashlib.sha256(salt + ids[row]).digest() for row in shared]
+        ranks = [shared_order(keys[row], job.seed) for row in shared]
         self.rows: Integers = shared[sorted(range(len(shared)), key=ranks.__getitem__)]
 
     def _ask(

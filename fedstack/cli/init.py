@@ -1,0 +1,94 @@
+"""The command that writes a job."""
+
+import logging
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fedstack.run.display import say
+from fedstack.settings.party import MAX_BANDS, Privacy
+
+
+def _option(metavar: str, text: str, **limits: Any) -> Any:
+    return typer.Option(metavar=metavar, help=text, **limits)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+Many = list[str] | None
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write the job.")],
+    label: Annotated[str, _option("COLUMN", "What to predict.")],
+    data: Annotated[Many, _option("BANK=FILE", "A bank's table. Give one for each bank.")] = None,
+    split: Annotated[Path | None, _option("FILE", "One pooled table, to split by columns.")] = None,
+    id: Annotated[
+        Many, _option("[BANK=]a,b", "The ID column or columns. --split can make IDs up.")
+    ] = None,
+    lead: Annotated[str | None, _option("BANK", "By default, the bank with the label.")] = None,
+    columns: Annotated[
+        Many, _option("BANK=a,b,c", "With --split: a bank's columns. Other banks share the rest.")
+    ] = None,
+    banks: Annotated[
+        int | None, _option("N", "With --split: how many banks; 2 by default.", min=2, max=26)
+    ] = None,
+    disclose_bands: Annotated[
+        int,
+        _option(
+            "N",
+            "Consent to secureboost, which shows the lead each customer's band, out of N, in the "
+            "other banks' columns. 8 is advised.",
+            min=0,
+            max=MAX_BANDS,
+        ),
+    ] = 0,
+    exposure: Annotated[str | None, _option("COLUMN", "Multiplies Poisson's prediction.")] = None,
+    categorical: Annotated[Many, _option("[BANK=]a,b", "Codes that look like numbers.")] = None,
+    ignore: Annotated[Many, _option("[BANK=]a,b", "Columns to leave out.")] = None,
+    missing: Annotated[Many, _option("[BANK=]TEXT", "A cell that means no value.")] = None,
+    encoding: Annotated[Many, _option("[BANK=]NAME", "Such as gb18030; UTF-8 by default.")] = None,
+    sheet: Annotated[Many, _option("[BANK=]NAME", "A workbook's sheet.")] = None,
+    decimal: Annotated[Many, _option("[BANK=]MARK", "The decimal mark: . or ,")] = None,
+    id_case: Annotated[str, _option("ignore|exact", "Whether case tells IDs apart.")] = "ignore",
+    min_group: Annotated[
+        int, _option("N", "Rows per fold in a category or band. Lower is less private.", min=1)
+    ] = Privacy().min_group,
+) -> None:
+    """Write a job from the banks' files, or by splitting one pooled table.
+
+    An option that takes [BANK=] can be repeated. Without BANK= it holds for every bank.
+    """
+    from fedstack.run.scaffold.folder import create  # Slow to import.
+    from fedstack.run.scaffold.request import Request
+
+    request = Request(
+        folder=folder,
+        label=label,
+        data=data or (),
+        split=split,
+        columns=columns or (),
+        banks=banks,
+        lead=lead,
+        id=id or (),
+        id_case=id_case,
+        exposure=exposure,
+        categorical=categorical or (),
+        ignore=ignore or (),
+        encoding=encoding or (),
+        sheet=sheet or (),
+        decimal=decimal or (),
+        missing=missing or (),
+        disclose_bands=disclose_bands,
+        min_group=min_group,
+    )
+    logger, notices = logging.getLogger("fedstack"), _Notices(logging.WARNING)
+    logger.addHandler(notices)
+    try:
+        print(create(request).summary())
+    finally:
+        logger.removeHandler(notices)

@@ -1,0 +1,89 @@
+"""The commented settings files. Users' text enters only through `_value` and `printable`."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+
+import tomli_w
+
+from fedstack.data.messages import printable
+from fedstack.run.scaffold.banks import Bank
+from fedstack.settings.job import Job
+from fedstack.settings.party import Reading
+
+_READING = {
+    "encoding": "of the file's text",
+    "sheet": "of the workbook",
+    "decimal": "the decimal mark",
+    "missing": "cells that mean no value, beside the usual spellings",
+}
+
+
+def job_text(job: Job, refused: Mapping[str, str]) -> str:
+    lines = [
+        "# The job, which all banks agree on. Run it with: fedstack simulate job.toml --out DIR",
+        _setting("task", job.task),
+        _setting("lead", job.lead, "the bank with the label"),
+        "",
+        *(_comment(f"{name} is left out: {why}.") for name, why in refused.items()),
+        _setting("learners", job.learners),
+        "",
+        _setting("folds", job.folds, "for stacking; 0 fits each learner once"),
+        _setting("test_size", job.test_size, "a share of the customers, or a number of them"),
+        _setting("seed", job.seed, "decides the test rows and the folds"),
+        _setting("id_case", job.id_case, '"ignore" matches ab1 with AB1; "exact" does not'),
+    ]
+    for bank in job.banks:
+        lines += ["", f"[parties.{bank}]", _setting("config", f"{bank}/party.toml")]
+    lines += ["", "# A learner's settings go in a table of its own:", "# [learner.linear]"]
+    return "\n".join([*lines, "# l2 = 0.01", ""])
+
+
+def party_text(bank: Bank) -> str:
+    party, privacy, types = bank.party, bank.party.privacy, bank.types
+    lines = ["# Private to this bank. Paths are relative to this file."]
+    lines.append(_setting("data", party.data.as_posix()))
+    for name, meaning in _READING.items():
+        if (value := getattr(party, name)) != getattr(Reading(), name):
+            lines.append(_setting(name, value, meaning))
+    ids = party.id if len(party.id) > 1 else party.id[0]
+    lines.append(_setting("id", ids, "matches customers between the banks"))
+    if party.label is not None:
+        lines.append(_setting("label", party.label, "what the model predicts"))
+    if party.exposure is not None:
+        lines.append(_setting("exposure", party.exposure, "multiplies poisson's prediction"))
+    lines += [
+        "",
+        "# Take out any column that will not be known when a new customer is scored.",
+        "features = [",
+        *(f"    {_value(name)},  # {types[name]}" for name in bank.table.features),
+        "]",
+        *(f"# Left out: {printable(name)} ({why})" for name, why in bank.left_out.items()),
+        _setting("categorical", party.categorical, "features read as categories, even if numbers"),
+        "",
+        "[privacy]",
+        "# The fewest rows, per fold, in a category or band. Smaller groups expose customers.",
+        _setting("min_group", privacy.min_group),
+    ]
+    if party.label is None:
+        lines += [
+            "# Scores are rounded to this share of their spread before the lead sees them.",
+            _setting("score_step", privacy.score_step),
+            "# Consent to secureboost: the lead can work out each customer's band, out of this",
+            "# many, in each column, but not names or thresholds. 0 refuses; 8 is advised.",
+            _setting("disclose_bands", privacy.disclose_bands),
+        ]
+    return "\n".join([*lines, ""])
+
+
+def _value(value: str | float | Sequence[str]) -> str:
+    if isinstance(value, str | int | float):
+        return tomli_w.dumps({"v": value}).removeprefix("v = ").removesuffix("\n")
+    return f"[{', '.join(map(_value, value))}]"
+
+
+def _setting(name: str, value: str | float | Sequence[str], comment: str = "") -> str:
+    return f"{name} = {_value(value)}" + (f"  # {comment}" if comment else "")
+
+
+def _comment(text: str) -> str:
+    return textwrap.fill(printable(text), 96, initial_indent="# ", subsequent_indent="# ")
