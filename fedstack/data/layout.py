@@ -140,7 +140,7 @@ def from_arrays(
         cells = pd.Series(array, dtype="str").fillna("").str.strip(SPACES)
         if cells.str.startswith(("=", "'")).any():
             cells = cells.str.replace(_AS_TEXT, r"\1\2", regex=True)
-        name = " ".join(title.strip(SPACES).split())
+        name = re.sub(_AS_TEXT, r"\1\2", " ".join(title.strip(SPACES).split()))
         if name and not re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", name):
             columns.append(Column(source, name, cells, lines, position in typed))
         elif (cells != "").any():

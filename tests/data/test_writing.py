@@ -39,3 +39,8 @@ def test_our_own_reader_gets_the_ids_back(tmp_path, load):
 def test_a_path_that_cannot_be_written_is_named(tmp_path):
     with pytest.raises(InputError, match="cannot write"):
         write_csv(pd.DataFrame({"x": [1]}), tmp_path)
+
+
+def test_our_own_reader_gets_the_column_names_back(tmp_path, load):
+    write_csv(pd.DataFrame({"id": ["a"], "=1+1": [1], "-5% band": [2]}), tmp_path / "loans.csv")
+    assert list(load(None).features) == ["=1+1", "-5% band"]

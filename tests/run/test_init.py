@@ -151,10 +151,10 @@ def test_a_split_keeps_every_value_with_its_customer(init, options, expected):
     init(f"{SPLIT} {options}")
     job, parties = written()
     assert job.banks == list(expected)
-    pooled = pd.read_csv("pooled.csv", float_precision="round_trip")
+    pooled = pd.read_csv("pooled.csv")
     for bank, party in parties.items():
         columns = ["y"] * (bank == job.lead) + expected[bank].split()
-        share = pd.read_csv(party.data, float_precision="round_trip")
+        share = pd.read_csv(party.data)
         assert share.pop("id").tolist() == [f"row-{n + 1}" for n in range(200)]
         pd.testing.assert_frame_equal(share, pooled[columns], check_exact=True)
 

@@ -66,7 +66,7 @@ class Scaffold:
             f"Learners: {', '.join(self.job.learners)}.",
             *(printable(f"{name} is left out: {why}.") for name, why in self.refused.items()),
             "",
-            f"Wrote {self.folder / 'job.toml'} and each bank's party.toml. Check the types, then run:",
+            f"Wrote {self.folder / 'job.toml'} and each bank's party.toml. To train:",
             f"  fedstack simulate {job} --out {out}",
         ]
         return "\n".join(lines)

@@ -48,7 +48,8 @@ class Request:
             given = for_bank(getattr(self, name), bank, banks)
             if len(given) > 1:
                 raise InputError(f"--{name} is given twice; for one bank, write --{name} BANK=...")
-            values |= {name: value for value in given}
+            if given:
+                values[name] = given[0]
         values["missing"] = [v for owner, v in owned(self.missing, banks) if owner in (None, bank)]
         return Reading.parse(values, "the options")
 
