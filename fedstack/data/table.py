@@ -231,9 +231,9 @@ def _table(
 
 
 def _categories(column: Column) -> "pd.Series[str]":
-    """Without the respellings of programs: 7.0 for the code 7, TRUE for true, split accents."""
+    """Without mere respellings: 7.0 for 7, TRUE for true, split accents, full-width letters."""
     of_row, distinct = column.cells.factorize()
-    names = pd.Series(distinct, dtype="str").str.normalize("NFC")
+    names = pd.Series(distinct, dtype="str").str.normalize("NFKC")
     names = names.str.replace(r"^(-?[0-9]+)[.,]00?$", r"\1", regex=True)
     names = names.str.replace("[ \t\r\n\u00a0\u3000]+", " ", regex=True)
     names = names.mask(names.str.lower().isin(["true", "false"]), names.str.lower())
@@ -248,8 +248,9 @@ def _check_categories(source: str, name: str, cells: "pd.Series[str]") -> None:
             f"{limits.MAX_CATEGORIES:,}; group them, or leave the column out of features"
         )
     # Not merged: the ratings Aa and AA are different things.
-    if len(alike := names[names.str.lower().duplicated(keep=False)]):
+    if len(alike := names[names.str.lower().str.rstrip(".。").duplicated(keep=False)]):
         log.warning(
-            f"{source}: column {shown(name)} has categories that differ only in case and are kept "
-            f"apart: {listed(sorted(alike, key=lambda text: (text.lower(), text)), most=4)}"
+            f"{source}: column {shown(name)} has categories that differ only in case or a final "
+            "full stop, and are kept apart: "
+            + listed(sorted(alike, key=lambda text: (text.lower(), text)), most=4)
         )

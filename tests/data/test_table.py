@@ -115,6 +115,12 @@ def test_categories_that_differ_in_case_are_kept_apart_with_a_notice(load, caplo
     assert "differ only in case" in caplog.text
 
 
+def test_full_width_categories_are_merged_and_a_stray_full_stop_is_noticed(load, caplog):
+    table = load("id,x\na,IT\nb,\uff29\uff34\nc,IT.\n")
+    assert table.features["x"].tolist() == ["IT", "IT", "IT."]
+    assert "kept apart: 'IT', 'IT.'" in caplog.text
+
+
 def test_new_rows_are_read_as_in_training(load, party):
     trained = load(
         "id,y,x,branch,job\na,1,2,7,cook\nb,2,3,8,pilot\n", label="y", categorical="branch"

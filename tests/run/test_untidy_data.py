@@ -57,6 +57,7 @@ def test_bad_ids_and_exposure_stop_their_banks_before_anything_is_sent(tmp_path)
         assert ledger(tmp_path / "out", bank) == []
 
 
+@pytest.mark.slow
 def test_trees_on_wild_scales_and_an_outlying_label_are_xgboosts(tmp_path):
     tables = customers(200, missing=0.2)
     tables["bank_a"]["y"] *= 1e12

@@ -33,7 +33,7 @@ class Bank:
         types |= {n: t for n, t in ((party.label, "label"), (party.exposure, "exposure")) if n}
         return types | {
             name: "categorical" if name in categorical else "numeric"
-            for name in self.table.features
+            for name in self.table.schema.columns
         }
 
 

@@ -43,7 +43,7 @@ def from_pooled(request: Request, path: Path, id_case: IdCase) -> dict[str, Bank
     ignored = dict.fromkeys(columns_in(grid, "--ignore", request.ignore), "as asked")
     pooled = read_bank(found, party, id_case, ({} if takers else unwanted) | ignored, wanted)
 
-    usable = list(pooled.table.features)
+    usable = pooled.table.schema.columns
     dealt = {name: [c for c in shares.get(name, ()) if c in usable] for name in names}
     # The lead is served last, as it has the label in any case.
     order = cycle(sorted(takers, key=lambda name: name == names[0]))

@@ -55,7 +55,7 @@ def party_text(bank: Bank) -> str:
         "",
         "# Take out any column that will not be known when a new customer is scored.",
         "features = [",
-        *(f"    {_value(name)},  # {types[name]}" for name in bank.table.features),
+        *(f"    {_value(name)},  # {types[name]}" for name in bank.table.schema.columns),
         "]",
         *(f"# Left out: {printable(name)} ({why})" for name, why in bank.left_out.items()),
         _setting("categorical", party.categorical, "features read as categories, even if numbers"),
