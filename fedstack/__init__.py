@@ -1,6 +1,14 @@
 """Vertical federated learning: banks train one stacked model without pooling their data."""
 
-from fedstack.api import Run, predict, simulate, simulate_frames
+from fedstack.api import Run, compare, predict, simulate, simulate_frames
 from fedstack.errors import FedstackError, InputError
 
-__all__ = ["FedstackError", "InputError", "Run", "predict", "simulate", "simulate_frames"]
+__all__ = [
+    "FedstackError",
+    "InputError",
+    "Run",
+    "compare",
+    "predict",
+    "simulate",
+    "simulate_frames",
+]

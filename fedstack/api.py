@@ -117,12 +117,14 @@ def predict(
     out: PathLike,
     *,
     parties: Mapping[str, PathLike] | None = None,
+    job: PathLike | None = None,
     overwrite: bool = False,
     progress: bool = True,
 ) -> None:
     """Score each bank's file with the model saved under `run`, and write a CSV file.
 
     `parties` may give a bank a party file, for a file that is saved differently than in training.
+    `job` is a job file, for plug-in files that have moved since.
     """
     with _listening(progress) as listener:
         predict_locally(
@@ -131,8 +133,27 @@ def predict(
             {bank: os.fspath(path) for bank, path in (parties or {}).items()},
             Path(out),
             listener,
+            job_file=Path(job) if job else None,
             overwrite=overwrite,
         )
+
+
+def compare(
+    job: PathLike,
+    out: PathLike,
+    *,
+    seeds: int = 5,
+    vary: Mapping[str, Sequence[Any]] | None = None,
+    progress: bool = True,
+) -> "pd.DataFrame":
+    """Repeat a job over seeds and every combination of `vary`: dotted setting names and values.
+
+    Gives each model's and metric's `mean` over the seeds, between `low` and `high` at 95%.
+    """
+    from fedstack.run.comparing import compare_locally
+
+    with _listening(progress) as listener:
+        return compare_locally(Path(job), Path(out), seeds, vary or {}, listener)
 
 
 def _listening(progress: bool) -> AbstractContextManager[Listener]:

@@ -22,6 +22,9 @@ def demo(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="By default a new folder under out/.")
     ] = None,
+    sealed: Annotated[
+        bool, typer.Option("--sealed", help="Use sealedboost, which discloses no bands, on shares.")
+    ] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Run the Stacked-FL paper's experiment: two banks price loans together."""
@@ -30,7 +33,7 @@ def demo(
     out = out or next(path for n in count(1) if not (path := Path("out", f"demo-{n}")).exists())
     if (out / "job").exists() and not overwrite:
         raise InputError(f"{out} holds an earlier demo. Choose another --out, or add --overwrite")
-    job = write_job(read_loans(data), out / "job")
+    job = write_job(read_loans(data), out / "job", sealed)
     source = f"the loans in {data}" if data else "synthetic loans (--data FILE reads real ones)"
     say(f"Two banks and an aggregator train on {source}.")
     run = api.simulate(job, out, overwrite=overwrite)
@@ -66,11 +69,14 @@ def predict(
             metavar="BANK=FILE", help="A party file, if FILE is saved differently than in training."
         ),
     ] = None,
+    job: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The job file, if its plug-ins have moved.")
+    ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FILE.")] = False,
 ) -> None:
     """Score new customers with a saved model."""
     parties = _by_bank(config or [], "--config")
-    api.predict(run, _by_bank(data, "--data"), out, parties=parties, overwrite=overwrite)
+    api.predict(run, _by_bank(data, "--data"), out, parties=parties, job=job, overwrite=overwrite)
     print(f"The scores are in {out}.")
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedstack.cli import hosts, init, local
+from fedstack.cli import compare, hosts, init, local
 from fedstack.errors import FedstackError
 from fedstack.run.display import say
 
@@ -21,6 +21,7 @@ for command in (
     init.init,
     local.simulate,
     local.predict,
+    compare.compare,
     hosts.party,
     hosts.aggregator,
 ):

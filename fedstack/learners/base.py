@@ -1,7 +1,7 @@
 """What a learner is given, and what it must provide."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -73,6 +73,9 @@ class Learner(ABC):
 
     #: The settings under `[learner.NAME]`.
     Settings: ClassVar[type[Settings]] = Settings
+    tasks: ClassVar[tuple[str, ...]] = ("regression",)
+    #: Banks compare this and the class's own file. Change it when another file of yours changes.
+    version: ClassVar[str] = ""
 
     def __init__(self, settings: Any = None) -> None:
         self.settings: Any = self.Settings() if settings is None else settings
@@ -81,12 +84,22 @@ class Learner(ABC):
     def check(self, table: Table, privacy: Privacy) -> None:  # noqa: B027
         """Raise InputError if this bank cannot take part. Runs before any cryptography."""
 
-    @abstractmethod
-    def fit(self, secure: Secure, data: Data, fits: Flags) -> list[Part]:
-        """Train one model for each column of `fits` (rows x fits), which marks its rows."""
+    def fit(self, secure: Secure, data: Data, fits: Flags) -> list[Any]:
+        """This bank's part of one model for each column of `fits` (rows x fits), which marks that
+        model's rows. Override this to let the fits share messages; otherwise define `fit_one`."""
+        parts = []
+        for rows in fits.T:
+            table = data.table.take(np.flatnonzero(rows))
+            parts.append(self.fit_one(secure, replace(data, table=table)))
+            secure.progress(len(parts) / fits.shape[1])
+        return parts
+
+    def fit_one(self, secure: Secure, data: Data) -> Any:
+        """This bank's part of one model, trained on all rows of `data`."""
+        raise NotImplementedError(f"{type(self).__name__} must define fit or fit_one")
 
     @abstractmethod
-    def predict(self, secure: Secure, data: Data, part: Part) -> Floats:
+    def predict(self, secure: Secure, data: Data, part: Any) -> Floats:
         """Predict each row. Only the lead's result is used."""
 
     def save(self, part: Any) -> Part:

@@ -1,5 +1,9 @@
 """The banks' columns as one design matrix `Z`, which no role ever holds."""
 
+import warnings
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 
 from fedstack.arrays import Flags, Floats
@@ -64,9 +68,22 @@ class Design:
             }
         )
 
-    def whiten(self, intercept: float, weights: Floats) -> Floats:
-        """One fit's weights for `z`, from those for the standardised columns."""
-        return np.r_[[intercept] * self._intercept, np.linalg.pinv(self._whitening) @ weights]
+    def start(self, fit_alone: Callable[[Flags], Any]) -> Floats:
+        """Weights from the lead's own fit, so that no gradient is a plain sum of labels.
+
+        At the lead, `fit_alone(rows)` gives a model with `intercept_` and `coef_` for the
+        standardised columns. It need not converge. Holders start from zero.
+        """
+        if not self.secure.is_lead:
+            return np.zeros((self.z.shape[1], self.fits.shape[1]))
+        with warnings.catch_warnings(action="ignore"):
+            models = [fit_alone(rows) for rows in self.fits.T]
+        whiten = np.linalg.pinv(self._whitening)
+        return np.column_stack([np.r_[model.intercept_, whiten @ model.coef_] for model in models])
+
+    def scores(self, weights: Floats) -> Floats:
+        """This bank's score for each row and fit; zero outside a fit's rows."""
+        return np.where(self.fits, self.z @ weights, 0)
 
     def unwhiten(self, weights: Floats) -> tuple[float, Floats]:
         """One fit's intercept and weights for the standardised columns."""
@@ -77,7 +94,7 @@ class Design:
         """Each fit's inner product over all banks' columns."""
         return self.secure.sum((left * right).sum(axis=0), "inner product")
 
-    def gradient(self, lead_term: Floats, factor: Floats | None = None) -> Floats:
+    def gradient(self, lead_term: Floats | float, factor: Floats | None = None) -> Floats:
         """The mean of `z * r` for `r` = the lead's `lead_term` + the product of all `factor`s.
 
         Both are rows x fits. A factor costs a fresh encryption of every row.

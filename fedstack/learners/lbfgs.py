@@ -31,7 +31,7 @@ def minimize(
     design: Design,
     l2: float,
     start: Floats,
-    lead_term: Floats,
+    lead_term: Floats | float,
     factor: Callable[[Floats], Floats],
     first: Floats | None = None,
 ) -> Floats:
@@ -54,7 +54,7 @@ def minimize(
         direction = _direction(design, l2, slope * ~done, history, shape)
         tolerance = min(max(_TOLERANCE, 2 * design.noise), _WIDEST_TOLERANCE)
         last = ~done & (size <= tolerance)
-        move = np.abs(np.where(design.fits, design.z @ direction, 0)).max(axis=0)
+        move = np.abs(design.scores(direction)).max(axis=0)
         halvings = np.ceil(np.log2(np.maximum(move / _MAX_MOVE, 1)))
         length = 0.5 ** design.secure.sum(halvings, "scale")
         # A long last step is one along which the loss is flat, and is not worth the risk.

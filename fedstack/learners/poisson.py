@@ -1,11 +1,10 @@
 """Poisson regression with a log link. It is exact, as exp(a + b) = exp(a) * exp(b)."""
 
 import logging
-import warnings
 
 import numpy as np
 
-from fedstack.arrays import Floats
+from fedstack.arrays import Flags, Floats
 from fedstack.data.table import Table
 from fedstack.errors import InputError
 from fedstack.learners.base import Data
@@ -40,14 +39,10 @@ class Poisson(LinearModel):
         label = data.label[:, None] / unit
 
         def expected(weights: Floats) -> Floats:
-            score = np.where(design.fits, design.z @ weights, 0)
-            return data.exposure[:, None] * np.exp(score)
+            return data.exposure[:, None] * np.exp(design.scores(weights))
 
-        # The lead starts from its own fit, so that no gradient is a plain sum of labels.
         l2 = self.settings.l2 / unit
-        start = np.zeros((design.z.shape[1], design.fits.shape[1]))
-        if secure.is_lead:
-            start = _fit_alone(design, data, label[:, 0], l2)
+        start = design.start(lambda rows: _fit_alone(data, label[:, 0], l2, rows))
         first = design.gradient(expected(start) - label)
 
         if 0 < l2 < DEFAULT_L2 and _scores_cancel(design, data, first, l2, unit):
@@ -63,18 +58,13 @@ class Poisson(LinearModel):
         return data.exposure * np.exp(score)
 
 
-def _fit_alone(design: Design, data: Data, label: Floats, l2: float) -> Floats:
+def _fit_alone(data: Data, label: Floats, l2: float, rows: Flags) -> object:
     from sklearn.linear_model import PoissonRegressor  # Slow to import; only the lead needs it.
 
-    starts = []
-    for rows in design.fits.T:
-        exposure = data.exposure[rows]
-        alpha = max(l2, 1e-8) / exposure.mean()
-        model = PoissonRegressor(alpha=alpha, solver="newton-cholesky", tol=1e-7 / exposure.mean())
-        with warnings.catch_warnings(action="ignore"):  # Only a start: it need not converge.
-            model.fit(data.matrix[rows], label[rows] / exposure, sample_weight=exposure)
-        starts.append(design.whiten(model.intercept_, model.coef_))
-    return np.column_stack(starts)
+    exposure = data.exposure[rows]
+    alpha = max(l2, 1e-8) / exposure.mean()
+    model = PoissonRegressor(alpha=alpha, solver="newton-cholesky", tol=1e-7 / exposure.mean())
+    return model.fit(data.matrix[rows], label[rows] / exposure, sample_weight=exposure)
 
 
 def _scores_cancel(design: Design, data: Data, gradient: Floats, l2: float, unit: float) -> bool:

@@ -1,10 +1,16 @@
 """From the names in a job to learners with checked settings."""
 
 import difflib
+from dataclasses import dataclass
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any
 
 from fedstack.errors import InputError
 from fedstack.learners.base import Learner
+from fedstack.learners.estimator import LocalEstimator, make_estimator
 from fedstack.learners.linear import Linear
+from fedstack.learners.loading import load_class, split_name
 from fedstack.learners.poisson import Poisson
 from fedstack.learners.trees.sealedboost import SealedBoost
 from fedstack.learners.trees.secureboost import SecureBoost
@@ -16,35 +22,88 @@ BUILT_IN: dict[str, type[Learner]] = {
     "secureboost": SecureBoost,
     "sealedboost": SealedBoost,
 }
+ENTRY_POINTS = "fedstack.learners"
 
 # These name other columns of the predictions.
 RESERVED_NAMES = ("split", "fold", "average", "voting", "stacking", "alone", "reason")
 
 
-def make_learners(job: Job) -> dict[str, Learner]:
-    learners = {}
-    for name in job.learners:
-        if name in learners:
+@dataclass(frozen=True)
+class Declared:
+    """A learner as the job names it. Making one loads no code."""
+
+    name: str
+    use: str
+    settings: dict[str, Any]
+
+    @property
+    def file(self) -> Path | None:
+        where, _ = split_name(self.use)
+        return Path(where) if where.endswith(".py") else None
+
+    def terms(self) -> dict[str, Any]:
+        """What all roles must agree on. A plug-in's folder may differ between hosts."""
+        if self.use in BUILT_IN:
+            return {"use": self.use} | self._parse(BUILT_IN[self.use]).model_dump(mode="json")
+        use = f"{self.file.name}:{split_name(self.use)[1]}" if self.file else self.use
+        return {"use": use} | self.settings
+
+    def make(self, job: Job) -> Learner:
+        kind = BUILT_IN.get(self.use) or load_class(_resolved(self.use), job.folder)
+        if issubclass(kind, Learner):
+            learner = kind(self._parse(kind))
+        else:
+            source = f"[learner.{self.name}]"
+            learner = LocalEstimator(make_estimator(kind, self.settings, job.seed, source))
+        if job.task not in learner.tasks:
+            raise InputError(f'{self.name} is not a learner for task = "{job.task}"')
+        return learner
+
+    def _parse(self, kind: type[Learner]) -> Any:
+        return kind.Settings.parse(self.settings, f"[learner.{self.name}]")
+
+
+def declared_learners(job: Job) -> dict[str, Declared]:
+    declared = {}
+    for listed in job.learners:
+        name = split_name(listed)[1]
+        if name in declared:
             raise InputError(
                 f"learners lists {name} twice. To use it twice, list another name, "
-                f'and set use = "{name}" under [learner.THAT_NAME]'
+                f'and set use = "{listed}" under [learner.THAT_NAME]'
             )
         if name in RESERVED_NAMES or not name.isidentifier():
-            raise InputError(f"{name!r} cannot name a learner")
+            raise InputError(
+                f'{listed!r} cannot name a learner. Name a class as "file.py:Class" or '
+                '"module:Class", and anything else by letters, digits and _'
+            )
         settings = dict(job.learner.get(name, {}))
-        kind = _find(str(settings.pop("use", name)))
-        learners[name] = kind(kind.Settings.parse(settings, f"[learner.{name}]"))
-    for name in job.learner.keys() - learners.keys():
+        if "use" in settings and name != listed:
+            raise InputError(f"[learner.{name}]: use contradicts {listed} in learners")
+        declared[name] = Declared(name, str(settings.pop("use", listed)), settings)
+    for name in job.learner.keys() - declared.keys():
         raise InputError(
             f"[learner.{name}] has no effect, as {name} is not in learners. "
             "List it there, or remove its settings"
         )
-    return learners
+    return declared
 
 
-def _find(name: str) -> type[Learner]:
-    if name not in BUILT_IN:
-        close = difflib.get_close_matches(name.lower(), BUILT_IN, n=1)
-        hint = f"did you mean {close[0]}?" if close else f"there are {', '.join(BUILT_IN)}"
-        raise InputError(f"unknown learner {name} ({hint})")
-    return BUILT_IN[name]
+def make_learners(job: Job) -> dict[str, Learner]:
+    return {name: declared.make(job) for name, declared in declared_learners(job).items()}
+
+
+def _resolved(use: str) -> str:
+    """A plain name is an entry point of an installed package."""
+    if ":" in use:
+        return use
+    installed = entry_points(group=ENTRY_POINTS)
+    targets = sorted({point.value for point in installed if point.name == use})
+    if len(targets) > 1:
+        raise InputError(f"several packages offer {use}. Name one of {', '.join(targets)}")
+    if not targets:
+        known = [*BUILT_IN, *sorted(installed.names)]
+        close = difflib.get_close_matches(use.lower(), known, n=1)
+        hint = f"did you mean {close[0]}?" if close else f"there are {', '.join(known)}"
+        raise InputError(f"unknown learner {use} ({hint})")
+    return targets[0]

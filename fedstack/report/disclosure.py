@@ -77,6 +77,16 @@ def _secureboost(f: Findings) -> Learned:
     )
 
 
+def _sealedboost(f: Findings) -> Learned:
+    both = "Which bank owns each node of each tree, and the splits on the bank's own columns."
+    return Learned(
+        f"{both} One prediction per customer, rounded to a hundredth of the label's standard "
+        "deviation.",
+        both,
+        "Table sizes.",
+    )
+
+
 def _unknown(f: Findings) -> Learned:
     return Learned(
         *["This report cannot say. Each role's ledger.jsonl lists what it revealed."] * 3
@@ -88,6 +98,7 @@ REVEALS: dict[str, Callable[[Findings], Learned]] = {
     "linear": _linear,
     "poisson": _poisson,
     "secureboost": _secureboost,
+    "sealedboost": _sealedboost,
 }
 
 

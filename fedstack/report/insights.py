@@ -22,6 +22,7 @@ MEASURES = {
         "Share of the gain from the trees' splits.",
         "Share of the distinct splits that won.",
     ),
+    "sealedboost": ("Share of the trees' nodes.",) * 2,
 }
 _OWN_MEASURE = ("Share by the learner's own measure.",) * 2
 

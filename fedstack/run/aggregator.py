@@ -1,6 +1,5 @@
 """The aggregator's part in a run."""
 
-from fedstack.learners.registry import make_learners
 from fedstack.net.network import Network
 from fedstack.run.agreement import prediction_settings, shared_settings
 from fedstack.run.checkpoints import Checkpoints
@@ -15,7 +14,7 @@ from fedstack.settings.job import Job
 class Serving:
     def __init__(self, job: Job, task: Task, output: Output) -> None:
         self.job = job
-        self.terms = shared_settings(job, make_learners(job))
+        self.terms = shared_settings(job)
         self._output = output
         self._checkpoints = Checkpoints(output, task, self.terms)
 

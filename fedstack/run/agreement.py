@@ -1,11 +1,13 @@
 """Before any data moves, the roles check that they mean the same job."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fedstack.errors import JointError
+from fedstack.errors import InputError, JointError
 from fedstack.learners.base import Learner
+from fedstack.learners.loading import version_of
+from fedstack.learners.registry import declared_learners
 from fedstack.net.messages import Message
 from fedstack.net.network import Network
 from fedstack.settings.job import Job
@@ -17,16 +19,14 @@ class Terms(Message):
     settings: dict[str, str]
 
 
-def shared_settings(job: Job, learners: Mapping[str, Learner]) -> dict[str, Any]:
+def shared_settings(job: Job) -> dict[str, Any]:
     """The job with its defaults filled in, and without what may differ between hosts."""
-    local = {"parties", "aggregator", "learner"} | (set() if job.meta == "sgd" else {"sgd"})
-    return job.model_dump(exclude=local, by_alias=True) | {
+    learners = declared_learners(job)
+    return job.model_dump(exclude={"aggregator", "meta_settings"}) | {
+        "[meta]": job.sgd.model_dump() if job.meta == "sgd" else job.meta_settings,
         "parties": {bank: {} for bank in job.banks},
-        "learner": {
-            name: {"use": job.learner.get(name, {}).get("use", name)}
-            | learner.settings.model_dump(mode="json")
-            for name, learner in learners.items()
-        },
+        "learners": list(learners),
+        "learner": {name: declared.terms() for name, declared in learners.items()},
     }
 
 
@@ -46,6 +46,21 @@ def agree(network: Network, settings: Mapping[str, Any]) -> None:
     for peer, theirs in received.items():
         if found := _differences(mine, theirs, f"at {network.me}", f"at {peer}"):
             raise JointError(f"the roles do not agree on the job: {found}")
+
+
+def check_versions(network: Network, banks: Sequence[str], learners: Mapping[str, Learner]) -> None:
+    """Banks load plug-ins from their own disks, and must all have the same code."""
+    mine = versions(learners)
+    others = [bank for bank in banks if bank != network.me]
+    for bank in others:
+        network.send(bank, Terms(mine))
+    for bank, theirs in [(bank, network.receive(bank, Terms).settings) for bank in others]:
+        if found := _differences(mine, theirs, f"at {network.me}", f"at {bank}"):
+            raise InputError(f"the banks have different versions of a learner: {found}")
+
+
+def versions(learners: Mapping[str, Learner]) -> dict[str, str]:
+    return {f"the code of {name}": version_of(type(each)) for name, each in learners.items()}
 
 
 def differences(one: Mapping[str, Any], other: Mapping[str, Any], here: str, there: str) -> str:
@@ -68,5 +83,5 @@ def _flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, str]:
         if isinstance(value, dict) and value:
             flat |= _flatten(value, f"{prefix}{name}.")
         else:
-            flat[prefix + name] = json.dumps(value)
+            flat[prefix + name] = json.dumps(value, default=str)
     return flat

@@ -41,6 +41,15 @@ def write_job(
     parties: Mapping[str, Mapping[str, Any]],
 ) -> Path:
     job = {"lead": next(iter(tables), ""), **settings}
+    if "meta_settings" in job:
+        job["[meta]"] = job.pop("meta_settings")
+    # The job file is in a temporary folder, so a plug-in's path must not be relative to it.
+    if isinstance(job.get("learners"), list):
+        job["learners"] = [_absolute(name) for name in job["learners"]]
+    job["learner"] = {
+        name: {key: _absolute(value) if key == "use" else value for key, value in table.items()}
+        for name, table in job.get("learner", {}).items()
+    }
     job["parties"] = {bank: {"config": f"{bank}.toml"} for bank in tables}
     if strangers := parties.keys() - tables.keys():
         raise InputError(f"parties has settings for {min(strangers)}, which has no table")
@@ -61,6 +70,14 @@ def read_scores(path: Path, ids: Sequence[str]) -> pd.DataFrame:
     if "reason" in scores:
         return scores.assign(reason=scores["reason"].astype("str").fillna(""))
     return scores.astype({"fold": "Int64"} if "fold" in scores else {})
+
+
+def _absolute(learner: object) -> object:
+    return (
+        os.fspath(Path(learner).absolute())
+        if isinstance(learner, str) and ".py:" in learner
+        else learner
+    )
 
 
 def _write(path: Path, settings: Mapping[str, Any]) -> None:

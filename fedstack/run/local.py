@@ -20,15 +20,19 @@ def train_locally(
     overwrite: bool = False,
     resume: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
+    changes: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
     """Run a job, and return the lead's metrics."""
-    job = Job.load(job_file)
+    job = Job.load(job_file, changes)
     for bank, party in job.parties.items():
         if party.config is None:
             raise InputError(f"{job_file}: a local run needs config under [parties.{bank}]")
     parties = {bank: str(party.config) for bank, party in job.parties.items()}
+    how = overwrite, resume, timeout
     tasks = [
-        Task(role, str(job_file), str(out), parties.get(role, ""), overwrite, resume, timeout)
+        Task(
+            role, str(job_file), str(out), parties.get(role, ""), *how, changes=dict(changes or {})
+        )
         for role in job.roles
     ]
     launch(tasks, _following(job.lead, listener))
@@ -42,6 +46,7 @@ def predict_locally(
     scores: Path,
     listener: Listener,
     *,
+    job_file: Path | None = None,
     overwrite: bool = False,
 ) -> None:
     saved = sorted(run.glob(f"*/{MODEL}"))
@@ -59,7 +64,7 @@ def predict_locally(
     tasks = [
         Task(
             role,
-            settings,
+            str(job_file) if job_file else settings,
             str(run),
             parties.get(role, ""),
             overwrite,

@@ -12,7 +12,6 @@ import numpy as np
 
 from fedstack.data.encoding import Encoder
 from fedstack.data.table import Schema
-from fedstack.ensemble.stacking import Meta
 from fedstack.errors import InputError
 from fedstack.learners.base import Part
 from fedstack.run.output import MODEL, read_saved
@@ -27,7 +26,9 @@ class SavedModel(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     schema: Schema
     encoder: Encoder
     parts: dict[str, Part]
-    meta: Meta | None
+    meta: Part | None
+    #: For each learner from a file: that file, relative to the role's output folder.
+    files: dict[str, str]
 
 
 def load_model(folder: Path, role: str) -> SavedModel:

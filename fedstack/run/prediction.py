@@ -1,6 +1,8 @@
 """A bank's part in scoring new customers with a saved model."""
 
 import logging
+import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +12,15 @@ import pandas as pd
 from fedstack.arrays import Floats
 from fedstack.data.table import load_new_rows
 from fedstack.data.writing import write_csv
-from fedstack.ensemble.stacking import combine
+from fedstack.ensemble.crossing import predict
+from fedstack.ensemble.stacking import MetaLearner, combine
 from fedstack.errors import InputError
-from fedstack.learners.base import Data
-from fedstack.learners.registry import make_learners
+from fedstack.learners.base import Data, Learner
+from fedstack.learners.loading import split_name
+from fedstack.learners.registry import declared_learners
 from fedstack.net.messages import Message
 from fedstack.net.network import Network
-from fedstack.run.agreement import prediction_settings
+from fedstack.run.agreement import check_versions, prediction_settings
 from fedstack.run.events import Stages
 from fedstack.run.model import load_model
 from fedstack.run.task import Task
@@ -49,7 +53,14 @@ class Predicting:
         # The order of the rows must not hang on a seed that the hosts have not compared.
         self.job = job.model_copy(update={"seed": self._trained.seed})
         self.terms = prediction_settings(job)
-        self._learners = make_learners(self._trained)
+        self._learners = _load_learners(
+            self._trained,
+            job if isinstance(task.job, str) else None,
+            model.files,
+            Path(task.out, task.role),
+        )
+        self._parts = {name: each.load(model.parts[name]) for name, each in self._learners.items()}
+        self._meta = None if model.meta is None else MetaLearner(self._trained).load(model.meta)
         settings = model.party | {"data": task.data}
         if task.party:
             # How to read a file may change after training; what the columns mean may not.
@@ -65,6 +76,7 @@ class Predicting:
 
     def run(self, network: Network, stages: Stages) -> None:
         self._check_same_run(network)
+        check_versions(network, self.job.banks, self._learners)
         stages.enter("align")
         alignment = Alignment(network, self.job, self._table.keys, stages.progress)
 
@@ -73,9 +85,7 @@ class Predicting:
         secure.announce("predict")
         data = Data(self._table.take(alignment.rows), self._model.encoder, self._party.privacy)
         base = {
-            name: learner.predict(secure, data, learner.load(self._model.parts[name]))
-            if len(data)
-            else np.empty(0)
+            name: predict(secure, learner, data, self._parts[name])
             for name, learner in self._learners.items()
         }
         secure.finish()
@@ -103,7 +113,7 @@ class Predicting:
 
     def _tabulate(self, alignment: Alignment, base: dict[str, Floats]) -> pd.DataFrame:
         """Every row of the lead's file. One that cannot be scored is kept, with the reason."""
-        models: dict[str, Any] = combine(base, self._model.meta)
+        models: dict[str, Any] = combine(base, self._meta)
         scores = pd.DataFrame(models, index=alignment.rows).reindex(self._table.ids.index)
         failed = ~np.isfinite(scores.to_numpy(float)).all(axis=1)
         reasons = np.full(len(scores), "", dtype=object)
@@ -116,6 +126,21 @@ class Predicting:
             )
         scores = scores.mask(pd.Series(failed), axis=0).assign(reason=reasons)
         return pd.concat([self._table.ids, scores], axis=1)
+
+
+def _load_learners(
+    trained: Job, job: Job | None, files: dict[str, str], folder: Path
+) -> dict[str, Learner]:
+    """A plug-in's file is where today's job file has it, or else where it was in training."""
+    learners, today = {}, declared_learners(job) if job else {}
+    for name, declared in declared_learners(trained).items():
+        if declared.file:
+            path = Path(os.path.normpath(folder.resolve() / files[name]))
+            if job and name in today and (file := today[name].file):
+                path = (job.folder / file).absolute()
+            declared = replace(declared, use=f"{path}:{split_name(declared.use)[1]}")
+        learners[name] = declared.make(trained)
+    return learners
 
 
 def _check_target(path: Path, overwrite: bool) -> None:

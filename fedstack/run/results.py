@@ -2,20 +2,21 @@
 
 import json
 from collections.abc import Mapping
-from typing import cast
+from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from fedstack.arrays import Floats
 from fedstack.data.table import Table
-from fedstack.data.writing import write_csv
+from fedstack.data.writing import read_csv, write_csv
 from fedstack.ensemble.alone import predict_alone
 from fedstack.ensemble.folds import TEST, Folds
-from fedstack.ensemble.stacking import Meta, stack
+from fedstack.ensemble.stacking import Blend, MetaLearner, combine, stack
 from fedstack.errors import InputError
-from fedstack.learners.base import Learner
-from fedstack.learners.registry import RESERVED_NAMES
+from fedstack.learners.base import Learner, Part
+from fedstack.learners.registry import RESERVED_NAMES, declared_learners
 from fedstack.report.findings import Results
 from fedstack.report.metrics import errors_by_fold
 from fedstack.run.events import Stages
@@ -25,7 +26,7 @@ from fedstack.settings.job import Job
 
 def check_column_names(table: Table, job: Job) -> None:
     for name in (*table.ids.columns, table.label_name):
-        if name in (*RESERVED_NAMES, *job.learners):
+        if name in (*RESERVED_NAMES, *declared_learners(job)):
             raise InputError(
                 f"{table.source}: {PREDICTIONS} has a column {name} of its own, so the ID and "
                 "the label cannot have that name. Rename the column"
@@ -40,9 +41,13 @@ def write_results(
     folds: Folds,
     base: Mapping[str, Floats],
     stages: Stages,
-) -> tuple[Meta | None, Results]:
+) -> tuple[Part | None, Results]:
     label = cast(Floats, table.label)
-    models, meta = stack(job, folds, base, label)
+    models, saved, weights = combine(base), None, {}
+    if folds.count:
+        models["stacking"], meta = stack(learner := MetaLearner(job), folds.fold, base, label)
+        saved = learner.save(meta)
+        weights = dict(zip(base, meta.weights, strict=True)) if isinstance(meta, Blend) else {}
     alone = predict_alone(table, label, folds, learners.values())
 
     is_test = folds.fold == TEST
@@ -69,5 +74,13 @@ def write_results(
         },
     }
     output.stage(METRICS).write_text(json.dumps(metrics, indent=2) + "\n")
-    weights = dict(zip(base, meta.weights, strict=True)) if meta else {}
-    return meta, Results(metrics, pd.DataFrame(columns | {"alone": alone}), weights)
+    return saved, Results(metrics, pd.DataFrame(columns | {"alone": alone}), weights)
+
+
+def restack(job: Job, folder: Path, metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """The metrics of the lead's finished run in `folder`, had it used this job's meta-learner."""
+    frame = read_csv(folder / PREDICTIONS, text=len(metrics["id"]))
+    label, fold = frame[metrics["label"]].to_numpy(float), frame["fold"].fillna(TEST).to_numpy(int)
+    base = {name: frame[name].to_numpy(float) for name in declared_learners(job)}
+    errors = errors_by_fold(label, stack(MetaLearner(job), fold, base, label)[0], fold, job.folds)
+    return {**metrics, "models": {**metrics["models"], "stacking": errors}}

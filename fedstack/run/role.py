@@ -69,7 +69,11 @@ def play(task: Task, join: Join, listener: Listener) -> None:
 
 
 def _read(task: Task, output: Output) -> Work:
-    job = Job.load(Path(task.job)) if isinstance(task.job, str) else Job.parse(task.job, task.out)
+    job = (
+        Job.load(Path(task.job), task.changes)
+        if isinstance(task.job, str)
+        else Job.parse(task.job, task.out)
+    )
     if task.predict:
         return ServingPrediction(job) if task.role == AGGREGATOR else Predicting(job, task)
     return (Serving if task.role == AGGREGATOR else Training)(job, task, output)

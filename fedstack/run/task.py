@@ -26,6 +26,8 @@ class Task(msgspec.Struct, frozen=True):
     predict: bool = False
     data: str = ""
     scores: str = ""
+    #: Settings that replace the job file's, by their dotted names.
+    changes: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
         if self.overwrite and self.resume:

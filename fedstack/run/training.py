@@ -1,6 +1,7 @@
 """A bank's part in training."""
 
 import logging
+import os
 import secrets
 from pathlib import Path
 
@@ -10,14 +11,15 @@ from fedstack.data.encoding import Encoder
 from fedstack.data.table import Table, load_table
 from fedstack.ensemble.crossing import cross_fit
 from fedstack.ensemble.folds import Folds
+from fedstack.ensemble.stacking import MetaLearner
 from fedstack.errors import InputError
 from fedstack.learners.base import Data, Insight
-from fedstack.learners.registry import make_learners
+from fedstack.learners.registry import declared_learners, make_learners
 from fedstack.net.messages import Message
 from fedstack.net.network import Network
 from fedstack.report.findings import Findings, Results, Traffic
 from fedstack.report.page import render
-from fedstack.run.agreement import shared_settings
+from fedstack.run.agreement import check_versions, shared_settings, versions
 from fedstack.run.checkpoints import Checkpoint, Checkpoints
 from fedstack.run.events import Stages
 from fedstack.run.model import SavedModel, write_json
@@ -51,7 +53,7 @@ class Training:
         role, party_file = task.role, Path(task.party)
         self.job, self._role, self._output = job, role, output
         self._learners = make_learners(job)
-        self.terms = shared_settings(job, self._learners)
+        self.terms = shared_settings(job)
         self._party = party = Party.load(party_file)
         if role == job.lead and party.label is None:
             raise InputError(f'{party_file}: {role} is the lead, so it needs label = "COLUMN"')
@@ -60,6 +62,7 @@ class Training:
         self._table = load_table(party, job.id_case)
         if role == job.lead:
             check_column_names(self._table, job)
+            MetaLearner(job)
         for learner in self._learners.values():
             try:
                 learner.check(self._table, party.privacy)
@@ -67,10 +70,11 @@ class Training:
                 raise InputError(f"{party_file}: {error}") from None
         self._own_settings = party.model_dump(mode="json", exclude={"data"}, exclude_none=True)
         stamp = self.terms | self._own_settings | {"the data's hash": self._table.digest()}
-        self._checkpoints = Checkpoints(output, task, stamp)
+        self._checkpoints = Checkpoints(output, task, stamp | versions(self._learners))
 
     def run(self, network: Network, stages: Stages) -> None:
         job = self.job
+        check_versions(network, job.banks, self._learners)
         opening = self._open(network)
 
         stages.enter("align")
@@ -110,13 +114,22 @@ class Training:
             )
         origin = FORMAT, opening.run, self._role, self.terms, self._own_settings
         parts = {name: checkpoint.part for name, checkpoint in done.items()}
-        model = SavedModel(*origin, table.schema, data.encoder, parts, meta)
+        model = SavedModel(*origin, table.schema, data.encoder, parts, meta, self._plugin_files())
         write_json(self._output.stage(MODEL), model)
         insights = {name: checkpoint.insight for name, checkpoint in done.items()}
         self._report(network, stages, alignment, opening.min_group, insights, results)
 
     def publish(self) -> None:
         self._output.publish()
+
+    def _plugin_files(self) -> dict[str, str]:
+        return {
+            name: os.path.relpath(
+                (self.job.folder / declared.file).resolve(), self._output.folder.resolve()
+            )
+            for name, declared in declared_learners(self.job).items()
+            if declared.file
+        }
 
     def _report(
         self,

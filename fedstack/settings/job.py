@@ -1,11 +1,13 @@
 """The job file, which all roles agree on."""
 
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints, field_validator, model_validator
+from pydantic import Field, PrivateAttr, StringConstraints, field_validator, model_validator
 
+from fedstack.errors import InputError
 from fedstack.settings.base import FilePath, Settings, parse_toml, read_text
 
 AGGREGATOR = "aggregator"
@@ -45,17 +47,39 @@ class Job(Settings):
     test_size: float = Field(default=0.25, ge=0)
     seed: int = Field(default=0, ge=0, lt=2**63)
     id_case: Literal["ignore", "exact"] = "ignore"
-    meta: Literal["linear", "sgd"] = "linear"
-    sgd: Sgd = Field(default=Sgd(), alias="[meta]")
+    meta: str = "linear"
+    meta_settings: dict[str, Any] = Field(default_factory=dict, alias="[meta]")
     parties: dict[str, Bank]
     aggregator: Host = Host()
     learner: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    _folder: Path = PrivateAttr()
+
+    def model_post_init(self, context: Any) -> None:
+        self._folder = context["folder"]
 
     @classmethod
-    def load(cls, path: Path) -> Self:
+    def load(cls, path: Path, changes: Mapping[str, Any] | None = None) -> Self:
+        """`changes` replace settings by their dotted names, such as `learner.linear.l2`."""
         # TOML lets no name be both a value and a table, so the table is read under another.
         text = re.sub(r"(?m)^[ \t]*\[ *meta *\]", '["[meta]"]', read_text(path))
-        return cls.parse(parse_toml(text, path), str(path), path.parent)
+        values = parse_toml(text, path)
+        for name, value in (changes or {}).items():
+            *tables, last = re.sub(r"^meta\.", "[meta].", name).split(".")
+            table = values
+            for key in tables:
+                if not isinstance(table := table.setdefault(key, {}), dict):
+                    raise InputError(f"cannot set {name}, as {key} is not a table")
+            table[last] = value
+        return cls.parse(values, str(path), path.parent)
+
+    @property
+    def folder(self) -> Path:
+        """Where the job's paths start from."""
+        return self._folder
+
+    @property
+    def sgd(self) -> Sgd:
+        return Sgd.parse(self.meta_settings, "[meta]")
 
     @property
     def holders(self) -> list[str]:
@@ -90,9 +114,9 @@ class Job(Settings):
     @model_validator(mode="before")
     @classmethod
     def _meta_table_means_sgd(cls, values: dict[str, Any]) -> dict[str, Any]:
-        if "[meta]" in values and values.get("meta", "sgd") != "sgd":
+        if values.get("[meta]") and values.get("meta") == "linear":
             raise ValueError('the settings under [meta] need meta = "sgd"')
-        return {"meta": "sgd", **values} if "[meta]" in values else values
+        return {"meta": "sgd", **values} if values.get("[meta]") else values
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -106,6 +130,14 @@ class Job(Settings):
             raise ValueError(f"lead = {self.lead!r} is not under [parties]")
         if not self.holders:
             raise ValueError("[parties] needs the lead and at least one more bank")
-        if self.meta == "sgd" and not self.folds:
-            raise ValueError('meta = "sgd" has no effect with folds = 0, which skips stacking')
+        if self.meta not in ("linear", "sgd") and not re.fullmatch(
+            r"[\w.]+(?<!\.py):\w+", self.meta
+        ):
+            raise ValueError(f'meta = {self.meta!r}: write "linear", "sgd" or "module:Class"')
+        if self.meta != "linear" and not self.folds:
+            raise ValueError(
+                f'meta = "{self.meta}" has no effect with folds = 0, which skips stacking'
+            )
+        if self.meta == "sgd":
+            Sgd.parse(self.meta_settings, "[meta]")
         return self

@@ -3,9 +3,13 @@ import pytest
 from sklearn.linear_model import Ridge
 
 from fedstack.ensemble.folds import Folds
-from fedstack.ensemble.stacking import fit_meta, stack
+from fedstack.ensemble.stacking import MetaLearner, stack
 from fedstack.errors import InputError
 from tests.secure.banks import make_job
+
+
+def fit_meta(job, base, label):
+    return MetaLearner(job).fit(base, label)
 
 
 def predictions(rows=4000):
@@ -39,10 +43,10 @@ def test_no_row_is_stacked_by_a_model_that_saw_its_label():
     base, label = predictions(100)
     job = make_job()
     folds, columns = Folds.of(job, 100), dict(zip("abc", base.T, strict=True))
-    before = stack(job, folds, columns, label)[0]["stacking"]
+    before = stack(MetaLearner(job), folds.fold, columns, label)[0]
     for fold in (-1, 2):
         rows = folds.fold == fold
-        after = stack(job, folds, columns, label + 5 * rows)[0]["stacking"]
+        after = stack(MetaLearner(job), folds.fold, columns, label + 5 * rows)[0]
         np.testing.assert_array_equal(after[rows], before[rows])
 
 

@@ -9,27 +9,29 @@ from tests.jobs import EXACT, customers, simulate, write_job
 from tests.learners.test_lossless import assert_agrees, pooled
 
 
-def assert_poisson_converges(folder, tables):
+def assert_poisson_converges(folder, tables, within):
     job = write_job(
         folder, tables, EXACT, learners=["poisson"], folds=0, test_size=0, engine="shares"
     )
-    predictions = simulate(job)[0]
+    predictions, _, notices = simulate(job)
     x, y, train = pooled(tables, predictions)
     expected = mean_poisson_deviance(y, reference.poisson(x, y)(train))
-    assert mean_poisson_deviance(y, predictions["poisson"]) == pytest.approx(expected, rel=1e-3)
+    assert mean_poisson_deviance(y, predictions["poisson"]) == pytest.approx(expected, rel=within)
+    return notices
 
 
 def test_poisson_on_a_few_large_claims(tmp_path):
     tables, random = customers(75), np.random.default_rng(1)
     tables["bank_a"]["y"] = random.poisson(0.1, 75) * random.lognormal(8, 1.5, 75)
-    assert_poisson_converges(tmp_path, tables)
+    assert_poisson_converges(tmp_path, tables, 1e-3)
 
 
+@pytest.mark.slow
 def test_poisson_on_scores_that_span_many_orders_of_magnitude(tmp_path):
     tables, random = customers(200, banks=3), np.random.default_rng(1)
     contrast = (tables["bank_b"]["size_b"] - tables["bank_c"]["size_c"]) / 500
     tables["bank_a"]["y"] = random.poisson(np.exp(contrast))
-    assert_poisson_converges(tmp_path, tables)
+    assert "exact only to" in " ".join(assert_poisson_converges(tmp_path, tables, 1e-2))
 
 
 def test_linear_with_categories_of_one_row(tmp_path):

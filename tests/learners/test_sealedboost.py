@@ -72,6 +72,6 @@ def test_real_tables_come_within_a_percent_of_xgboost(tmp_path, public_data, fil
     pooled = reference.trees(binned(tables, predictions.index, train, 64), y, train)(train)
     rmse = {name: metrics["models"][name]["test"]["rmse"] for name in learners}
     expected = root_mean_squared_error(y[~train], pooled[~train])
-    print(rmse, expected)
+    print(rmse, expected)  # Shown by pytest -rP.
     assert rmse["sealedboost"] < 1.01 * expected
     assert rmse["sealedboost"] < rmse["secureboost"] or file == "hmeq.csv"

@@ -1,9 +1,7 @@
 """Runs one function at every bank, as threads beside a real aggregator."""
 
-from fedstack.secure.operations import Secure
-from fedstack.secure.service import serve
+from fedstack.run import threads
 from fedstack.settings.job import Job
-from tests.net.mesh import run_roles
 
 
 def make_job(banks=2, **settings):
@@ -12,14 +10,4 @@ def make_job(banks=2, **settings):
 
 
 def jointly(work, folder, banks=2, **settings):
-    job = make_job(banks, **settings)
-
-    def role(network):
-        if network.me == "aggregator":
-            return serve(network, job)
-        secure = Secure(network, job)
-        result = work(secure)
-        secure.finish()
-        return result
-
-    return run_roles(job.roles, role, folder)
+    return threads.jointly(make_job(banks, **settings), work, folder)

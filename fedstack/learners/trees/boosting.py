@@ -5,6 +5,7 @@ does not split sends every row left. So the messages have the same shapes whatev
 All fits grow their trees together, and share each message.
 """
 
+import numpy as np
 from pydantic import Field
 
 from fedstack.arrays import Flags, Floats, Integers
@@ -19,14 +20,14 @@ class Boosting(Settings):
     l2: float = Field(default=1.0, ge=0, le=1e6)
 
 
-def start(data: Data, fits: Flags) -> tuple[Floats, float, Floats]:
-    """At the lead: each fit's first prediction, the label's unit, and the gradients in that unit.
+def start(data: Data, fits: Flags) -> tuple[Floats, Floats, Floats]:
+    """At the lead: each fit's first prediction, its unit of the label, and gradients in that unit.
 
-    Their root mean square is at most 1, and stays so, as no tree adds to the loss.
+    On a fit's rows their root mean square is at most 1, and stays so, as no tree adds to the loss.
     """
-    unit = float(data.label.std()) or 1.0
+    units = np.array([data.label[rows].std() or 1.0 for rows in fits.T])
     bases = data.label @ fits / fits.sum(axis=0)
-    return bases, unit, (bases[:, None] - data.label) / unit
+    return bases, units, (bases[:, None] - data.label) / units[:, None]
 
 
 def level(splits: Integers, depth: int) -> Integers:

@@ -35,8 +35,8 @@ class SealedBoost(Learner):
         goes_left = _directions(bands, data, secure.is_lead)
         forest = _Forest(secure, goes_left, Search(shares, len(data), settings), settings.depth)
 
-        bases, unit, first = start(data, fits)
-        gradients = np.rint(first * 2**forest.search.g_bits).astype(np.int64)
+        bases, units, first = start(data, fits)
+        gradients = np.rint(first * fits.T * 2**forest.search.g_bits).astype(np.int64)
         hessians = shares.constant(np.full(gradients.shape, 2**forest.search.h_bits))
         splits, leaves = [], []
         for tree in range(settings.trees):
@@ -52,9 +52,9 @@ class SealedBoost(Learner):
         return [
             own
             | {"splits": fit_splits, "leaves": fit_leaves}
-            | ({"base": float(base), "unit": unit} if secure.is_lead else {})
-            for base, fit_splits, fit_leaves in zip(
-                bases, np.stack(splits, axis=1), np.stack(leaves, axis=1), strict=True
+            | ({"base": float(base), "unit": float(unit)} if secure.is_lead else {})
+            for base, unit, fit_splits, fit_leaves in zip(
+                bases, units, np.stack(splits, axis=1), np.stack(leaves, axis=1), strict=True
             )
         ]
 

@@ -39,7 +39,7 @@ class SecureBoost(Learner):
         directions = Directions(secure, Splits.of(layout(bands)), codes, histograms.counts)
 
         member = fits.T
-        bases, unit, gradients = start(data, fits)
+        bases, units, gradients = start(data, fits)
         splits, leaves = [], []
         judged = ~member if len(member) > 1 else member
         # The refit's gain by split. The last entry takes the nodes that do not split.
@@ -56,9 +56,10 @@ class SecureBoost(Learner):
                     / (np.maximum(h, MIN_CHILD_WEIGHT) + self.settings.l2)
                 )
                 gradients += np.take_along_axis(leaf, node, axis=1)
-                self.insight.curve.append(unit * float(np.sqrt(np.mean(gradients[judged] ** 2))))
+                errors = (gradients * units[:, None])[judged]
+                self.insight.curve.append(float(np.sqrt(np.mean(errors**2))))
                 splits.append(chosen)
-                leaves.append(leaf * unit)
+                leaves.append(leaf * units[:, None])
             secure.progress((tree + 1) / self.settings.trees)
 
         own: Part = {"bands": msgspec.to_builtins(bands)}

@@ -29,7 +29,8 @@ _JOB = """\
 # The job, which all roles agree on. Edit it, and run it with: fedstack simulate job.toml --out DIR
 task = "regression"
 lead = "bank_a"
-learners = ["linear", "poisson", "secureboost"]
+learners = ["linear", "poisson", "{trees}"]
+engine = "{engine}"
 folds = 5
 test_size = {test_rows}  # rows; a number below 1 is a share
 seed = 0
@@ -41,7 +42,7 @@ config = "bank_a/party.toml"
 [parties.bank_b]
 config = "bank_b/party.toml"
 
-[learner.secureboost]
+[learner.{trees}]
 trees = 50
 depth = 3
 learning_rate = 0.3
@@ -85,10 +86,15 @@ def write_banks(loans: pd.DataFrame, folder: Path) -> None:
         write_csv(table.iloc[random.permutation(len(table))], folder / bank / "loans.csv")
 
 
-def write_job(loans: pd.DataFrame, folder: Path) -> Path:
+def write_job(loans: pd.DataFrame, folder: Path, sealed: bool = False) -> Path:
+    """If `sealed`, on the shares engine and with trees that need no consent."""
     write_banks(loans, folder)
     for bank in COLUMNS:
-        (folder / bank / "party.toml").write_text(_PARTY + _OWN[bank])
+        (folder / bank / "party.toml").write_text(
+            _PARTY + ("" if sealed and bank == "bank_b" else _OWN[bank])
+        )
     job = folder / "job.toml"
-    job.write_text(_JOB.format(test_rows=round(len(loans) * TEST_ROWS / ROWS)))
+    trees, engine = ("sealedboost", "shares") if sealed else ("secureboost", "paillier")
+    test_rows = round(len(loans) * TEST_ROWS / ROWS)
+    job.write_text(_JOB.format(test_rows=test_rows, trees=trees, engine=engine))
     return job

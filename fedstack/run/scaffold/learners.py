@@ -11,7 +11,9 @@ def choose_learners(lead: Table, disclose_bands: int) -> tuple[list[str], dict[s
     if not disclose_bands:
         objections["secureboost"] = (
             "it lets the lead work out each customer's band in each of the other banks' columns, "
-            "so it needs their consent: --disclose-bands 8, or disclose_bands in their party files"
+            "so it needs their consent: --disclose-bands 8, or disclose_bands in their party "
+            "files. sealedboost takes its place, and discloses no bands"
         )
+        objections["sealedboost"] = ""
     chosen = [name for name, objection in objections.items() if not objection]
     return chosen, {name: objection for name, objection in objections.items() if objection}

@@ -1,0 +1,45 @@
+"""`fedstack compare`."""
+
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from fedstack import api
+from fedstack.cli.options import JobFile
+from fedstack.errors import InputError
+
+
+def compare(
+    job: JobFile,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="For the runs and the CSV files.")],
+    seeds: Annotated[int, typer.Option(min=1, help="How many seeds, from the job's on.")] = 5,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SETTING=A,B",
+            help="Such as learner.secureboost.trees=5,20,50. Several give every combination.",
+        ),
+    ] = None,
+) -> None:
+    """Repeat a job over seeds and settings, and show means with 95% intervals."""
+    settings = dict(map(_values, vary or []))
+    if len(settings) < len(vary or []):
+        raise InputError("--vary names a setting twice; list all its values at once")
+    table = api.compare(job, out, seeds=seeds, vary=settings)
+    margin = (table["high"] - table["mean"]).map(" ± {:.2g}".format) if seeds > 1 else ""
+    cells = table.assign(cell=table["mean"].map("{:.5g}".format) + margin)
+    wide = cells.pivot_table("cell", [*settings, "model"], "metric", aggfunc="first", sort=False)
+    print(wide.rename_axis(columns=None).reset_index().to_string(index=False))
+    print(f"Means over {seeds} seeds, with 95% intervals. The table is {out / 'comparison.csv'}.")
+
+
+def _values(option: str) -> tuple[str, list[Any]]:
+    name, _, values = option.partition("=")
+    if not values:
+        raise InputError(f"--vary {option}: write --vary SETTING=A,B")
+    try:
+        return name.strip(), tomllib.loads(f"values = [{values}]")["values"]
+    except tomllib.TOMLDecodeError:  # Words need no quotes.
+        return name.strip(), [value.strip() for value in values.split(",")]

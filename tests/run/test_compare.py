@@ -1,0 +1,49 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from scipy import stats
+
+import fedstack
+from fedstack.run.demo.loan_book import loan_book
+from tests.jobs import customers, simulate, write_job
+from tests.jobs import fedstack as command
+
+
+def test_means_and_intervals_with_one_run_for_all_meta_learners(tmp_path):
+    job = write_job(tmp_path, customers(200), engine="shares")
+    vary = ["--vary", "meta=sgd", "--vary", "meta.l2=0,2"]
+    result = command("compare", job, "--out", tmp_path / "all", "--seeds", 2, *vary)
+    assert result.returncode == 0, result.stderr
+    assert "±" in result.stdout
+    assert sorted(path.name for path in tmp_path.glob("all/run-*")) == ["run-1", "run-2"]
+
+    chosen = "`meta.l2` == 2 and model == 'stacking' and metric == 'rmse'"
+    values = pd.read_csv(tmp_path / "all/runs.csv").query(chosen)["value"].tolist()
+    whole_run = simulate(job, changes={"seed": 1, "meta.l2": 2})[1]
+    assert values[1] == pytest.approx(whole_run["models"]["stacking"]["test"]["rmse"])
+    row = pd.read_csv(tmp_path / "all/comparison.csv").query(chosen).iloc[0]
+    assert (row["low"], row["high"]) == pytest.approx(
+        stats.ttest_1samp(values, 0).confidence_interval()
+    )
+
+
+@pytest.mark.parametrize(
+    ("vary", "message"),
+    [({"learner.linear.l2": [1, -1]}, "l2 = -1"), ({"fold": [2]}, "did you mean folds")],
+)
+def test_every_combination_is_checked_before_the_first_runs(tmp_path, vary, message):
+    with pytest.raises(fedstack.InputError, match=message):
+        fedstack.compare(write_job(tmp_path, customers()), tmp_path / "all", vary=vary)
+    assert not (tmp_path / "all").exists()
+
+
+@pytest.mark.slow
+def test_the_papers_sweeps_are_redrawn(tmp_path):
+    loan_book(800).to_csv(tmp_path / "loans.csv", index=False)
+    script = Path(__file__).parents[2] / "examples/paper_sweeps.py"
+    options = ["--data", "loans.csv", "--seeds", "1", "--trees", "2", "5"]
+    subprocess.run([sys.executable, script, *options], cwd=tmp_path, check=True)
+    assert (tmp_path / "out/sweeps/sweeps.html").read_text().count("<h2") == 4
