@@ -75,6 +75,13 @@ class EncryptedMatrix:
             shifts=shifts if any(shifts) else (),
         )
 
+    def __add__(self, other: "EncryptedMatrix") -> "EncryptedMatrix":
+        """The sum of two products of the same layout."""
+        if (self._layout, self.shape, self._shifts) != (other._layout, other.shape, other._shifts):
+            raise ValueError("only matrices of the same layout can be added")
+        sums = self._key.ring.multiply(self._ciphertexts, other._ciphertexts)
+        return EncryptedMatrix(self._key, self._layout, sums, randomised=False, shifts=self._shifts)
+
     def scale(self, factors: NDArray[np.int64]) -> "EncryptedMatrix":
         """Shape (rows, k, columns) from factors[rows, k]: factors[i, f] · M[i, b, :] as above.
 

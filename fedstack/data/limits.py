@@ -33,10 +33,10 @@ def check_shape(source: str, rows: int, columns: int) -> None:
     ):
         if count > limit:
             raise InputError(f"{source} has more than {limit:,} {what}, which is the limit")
-    if rows * columns * _READING_BYTES > _memory():
+    if rows * columns * _READING_BYTES > memory():
         raise InputError(
             f"{source}: {rows:,} rows of {columns:,} columns do not fit in this machine's "
-            f"{_memory() / 2**30:.1f} GiB of memory; export fewer rows or columns"
+            f"{memory() / 2**30:.1f} GiB of memory; export fewer rows or columns"
         )
 
 
@@ -47,16 +47,16 @@ def check_encoded(rows: int, columns: int, cell_bytes: int) -> None:
             f"the features become {columns:,} columns once encoded, and the limit is "
             f"{MAX_ENCODED_COLUMNS:,}; {remedy}"
         )
-    needed, memory = rows * columns * cell_bytes, _memory()
-    if needed > memory / 2:
+    needed = rows * columns * cell_bytes
+    if needed > memory() / 2:
         raise InputError(
             f"{rows:,} rows of {columns:,} encoded columns need {needed / 2**30:.1f} GiB, over "
-            f"half of this machine's {memory / 2**30:.1f} GiB; {remedy}"
+            f"half of this machine's {memory() / 2**30:.1f} GiB; {remedy}"
         )
 
 
 @functools.cache
-def _memory() -> float:
+def memory() -> float:
     """Bytes of memory in this machine, or in this container if that is less."""
     if not hasattr(os, "sysconf"):
         return float("inf")

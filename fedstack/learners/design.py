@@ -15,7 +15,7 @@ from fedstack.secure.operations import Secure
 _NULL_VARIANCE = 1e-11
 # The same for a direction across banks, whose variance comes from fixed-point products.
 _NULL_CURVATURE = 1e-8
-_COARSE_SCALE = 8
+_COARSE_SCALE = 4
 _MAX_ITERATIONS = 1000
 
 
@@ -112,7 +112,7 @@ class Design:
             weighted = factor[:, :, None] * self.z[:, None, :]
             mine, scale = secure.scale(factor.reshape(1, -1) if several else factor, weighted)
             coarse = scale <= _COARSE_SCALE
-            self.noise = scale * (3e-8 if coarse else 1e-9)
+            self.noise = scale * (1e-7 if coarse else 1e-9)
             for bank, matrix in secure.prepare(weighted / mine, coarse).items():
                 product = secure.product(matrix, factor / mine, by=secure.others(bank))
                 sums[bank] = sums.get(bank, Hidden()) + product * scale

@@ -21,6 +21,13 @@ class Learned(NamedTuple):
 
 def _alignment(f: Findings) -> Learned:
     lead, shared = f.job["lead"], f"{f.aligned_rows:,}"
+    if f.job["alignment"] == "keyed":
+        both = (
+            f"Which {shared} customers all banks share, and which of those each fit was trained on."
+        )
+        return Learned(
+            both, both, "How many customers the banks have and share, but not who they are."
+        )
     if f.is_lead:
         sizes = listed(f"{bank} has {f.sizes[bank]:,} customers" for bank in f.holders)
         seen = f"That {sizes}, and which of yours {'each' if f.holders[1:] else 'it'} has too."

@@ -7,6 +7,7 @@ from fedstack.run.events import Stages
 from fedstack.run.output import Output
 from fedstack.run.overlap import OverlapSize, split_rows
 from fedstack.run.task import Task
+from fedstack.secure import keyed
 from fedstack.secure.service import serve
 from fedstack.settings.job import Job
 
@@ -19,7 +20,7 @@ class Serving:
         self._checkpoints = Checkpoints(output, task, self.terms)
 
     def run(self, network: Network, stages: Stages) -> None:
-        stages.enter("align")
+        _align(network, self.job, stages)
         split_rows(self.job, network.receive(self.job.lead, OverlapSize).rows, {})
         self._checkpoints.start()
         stages.enter("encode")
@@ -35,8 +36,14 @@ class ServingPrediction:
         self.terms = prediction_settings(job)
 
     def run(self, network: Network, stages: Stages) -> None:
-        stages.enter("align")
+        _align(network, self.job, stages)
         serve(network, self.job, stages.enter)
 
     def publish(self) -> None:
         """Prediction leaves the aggregator nothing but its log and ledger."""
+
+
+def _align(network: Network, job: Job, stages: Stages) -> None:
+    stages.enter("align")
+    if job.alignment == "keyed":
+        keyed.match(network, job)

@@ -117,8 +117,11 @@ class Predicting:
         scores = pd.DataFrame(models, index=alignment.rows).reindex(self._table.ids.index)
         failed = ~np.isfinite(scores.to_numpy(float)).all(axis=1)
         reasons = np.full(len(scores), "", dtype=object)
+        # Keyed alignment does not say which holder lacks a customer.
+        aligned = np.isin(np.arange(len(scores)), alignment.rows)
+        known_to = alignment.known or {" or ".join(self.job.holders): aligned}
         for row in np.flatnonzero(failed):
-            unknown = ", ".join(bank for bank, known in alignment.known.items() if not known[row])
+            unknown = ", ".join(bank for bank, known in known_to.items() if not known[row])
             reasons[row] = f"unknown to {unknown}" if unknown else "a value is too extreme to score"
         if count := np.count_nonzero(failed):
             log.warning(

@@ -21,6 +21,7 @@ from fedstack.report.findings import Findings, Results, Traffic
 from fedstack.report.page import render
 from fedstack.run.agreement import check_versions, shared_settings, versions
 from fedstack.run.checkpoints import Checkpoint, Checkpoints
+from fedstack.run.estimate import Size, check_training, warn_of_alignment
 from fedstack.run.events import Stages
 from fedstack.run.model import SavedModel, write_json
 from fedstack.run.output import FORMAT, MODEL, REPORT, Output
@@ -78,6 +79,8 @@ class Training:
         opening = self._open(network)
 
         stages.enter("align")
+        if self._role == job.lead:
+            warn_of_alignment(job, len(self._table.keys))
         alignment = Alignment(network, job, self._table.keys, stages.progress)
         table = self._table.take(alignment.rows)
         log.info("All banks have %d of this bank's %d rows", len(table.keys), len(self._table.keys))
@@ -88,6 +91,8 @@ class Training:
         stages.enter("encode")
         data = encode(table, folds, self._party.privacy, opening.min_group, self._role == job.lead)
         secure = Secure(network, job, stages.progress)
+        size = Size(folds.train, folds.count + 1, secure.counts(len(data.encoder.names)))
+        check_training(job, self.terms["learner"], size, announce=secure.is_lead)
         self._checkpoints.start()
 
         done = {}

@@ -1,4 +1,4 @@
-"""Finding the customers that all banks have, by RSA blind signatures."""
+"""Finding the customers that all banks have, by RSA blind signatures or by keyed hashes."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -9,6 +9,7 @@ from fedstack.arrays import Flags, Integers
 from fedstack.crypto.blind_rsa import Blinding, Signer
 from fedstack.errors import ProtocolError
 from fedstack.net.network import Network
+from fedstack.secure import keyed
 from fedstack.secure.messages import BlindedIds, Overlap, SignedIds, SigningKey
 from fedstack.settings.job import Job
 
@@ -22,8 +23,8 @@ class Alignment:
     """The shared customers, and the counts that this bank may know.
 
     `rows` are positions in this bank's `keys`, in an order that is the same at every bank and
-    depends only on the IDs and the seed. `sizes` are the row counts of the banks it talked to.
-    At the lead, `known` says for each holder which of the lead's rows it has.
+    depends only on the IDs and the seed. `sizes` are the row counts of the banks, where it learns
+    them. At the lead, with RSA, `known` says for each holder which of the lead's rows it has.
     """
 
     def __init__(
@@ -33,10 +34,14 @@ class Alignment:
         self.known: dict[str, Flags] = {}
         ids = [key.encode() for key in keys]
         network.step("align")
-        find = self._ask if network.me == job.lead else self._answer
-        shared = find(network, job, ids, progress)
-        ranks = [shared_order(keys[row], job.seed) for row in shared]
-        self.rows: Integers = shared[sorted(range(len(shared)), key=ranks.__getitem__)]
+        if job.alignment == "keyed":
+            shared = _rows_at(*keyed.find_shared(network, job, ids))
+        else:
+            shared = (self._ask if network.me == job.lead else self._answer)(
+                network, job, ids, progress
+            )
+        ranks = b"".join([shared_order(keys[row], job.seed) for row in shared.tolist()])
+        self.rows: Integers = shared[np.argsort(np.frombuffer(ranks, "S32"))]
 
     def _ask(
         self, network: Network, job: Job, ids: list[bytes], progress: Callable[[float], None]
@@ -73,7 +78,10 @@ class Alignment:
         blinded = network.receive(job.lead, BlindedIds).blinded
         self.sizes[job.lead] = len(blinded) // (job.key_bits // 8)
         network.send(job.lead, SignedIds(signer.sign_blinded(blinded), sorted(tags)))
-        positions = network.receive(job.lead, Overlap).positions
-        if not np.isin(positions, np.arange(len(ids))).all():
-            raise ProtocolError(f"{job.lead} named a row that this bank does not have")
-        return order[np.unique(positions).astype(np.int64)]
+        return _rows_at(order, network.receive(job.lead, Overlap).positions)
+
+
+def _rows_at(order: Integers, positions: Integers) -> Integers:
+    if positions.dtype.kind != "i" or not np.all((positions >= 0) & (positions < len(order))):
+        raise ProtocolError("the overlap names a row that this bank does not have")
+    return order[positions]

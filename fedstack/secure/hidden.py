@@ -17,8 +17,8 @@ from fedstack.arrays import Floats, Integers
 RESULT_BITS = 62
 #: A mean of products is then right to about 2**-bits.
 OPERAND_BITS = 31
-#: Fits 36 products, not 30, in a 2048-bit plaintext.
-COARSE_BITS = 26
+#: Fits 39 products, not 30, in a 2048-bit plaintext.
+COARSE_BITS = 24
 #: Sums over an indicator matrix are exact for weights that are multiples of this.
 EXACT_GRID = 2.0**-20
 # Two bits more than the grid, so that rounding removes the engine's error of one last place.
@@ -62,6 +62,8 @@ class Prepared:
     bound: float
     values: Integers | None = field(default=None, repr=False)
     indicator: bool = False
+    #: Whether its ciphertexts are worth keeping after a product.
+    reused: bool = True
     #: For a held product, the bank that may multiply it further.
     held_by: str | None = None
     #: What the engine keeps between products.

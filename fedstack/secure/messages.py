@@ -23,8 +23,20 @@ class SignedIds(Message):
     tags: list[bytes]
 
 
+class HashKey(Message):
+    """Lead to holder: the fresh key of keyed alignment."""
+
+    key: bytes
+
+
+class HashedIds(Message):
+    """Bank to aggregator: keyed hashes of its IDs, sorted."""
+
+    hashes: bytes
+
+
 class Overlap(Message):
-    """Lead to holder: where, among its sorted tags, the customers of all banks are."""
+    """To a bank: where, among its sorted tags or hashes, the customers of all banks are."""
 
     positions: Array
 

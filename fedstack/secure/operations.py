@@ -60,9 +60,9 @@ class Secure:
         """Make each bank's matrix ready to be the `M` of products. A bank with none passes None.
 
         The shape is rows x columns, or rows x k x columns to pair each column of `W` with a
-        matrix of its own. Each column's root mean square must be at most 1. A boolean matrix
-        is cheaper, and gives exact sums of weights that are multiples of `EXACT_GRID`.
-        Means of products are right to about 1e-9, or if `coarse`, which is cheaper, to 3e-8.
+        matrix of its own; that kind is meant for one use. Each column's root mean square must be
+        at most 1. A boolean matrix is cheaper, and gives exact sums of multiples of `EXACT_GRID`.
+        Means of products are right to about 1e-9, or if `coarse`, which is cheaper, to 1e-7.
         """
         self._network.step("prepare coarse" if coarse else "prepare")
         bits = COARSE_BITS if coarse else OPERAND_BITS
@@ -71,7 +71,7 @@ class Secure:
             blocks = matrix[:, None] if matrix.ndim == 2 else matrix
             if blocks.ndim != 3 or not blocks.size:
                 raise ValueError(f"cannot prepare a matrix of shape {matrix.shape}")
-            mine = [*blocks.shape, int(blocks.dtype == bool)]
+            mine = [*blocks.shape, int(blocks.dtype == bool), matrix.ndim]
             if blocks.dtype == bool:
                 values = np.ascontiguousarray(blocks, dtype=np.int64)
             else:
@@ -80,7 +80,7 @@ class Secure:
         prepared = {}
         for bank, [shape] in self._exchange([mine]).items():
             if shape:
-                rows, k, columns, indicator = shape
+                rows, k, columns, indicator, axes = shape
                 prepared[bank] = Prepared(
                     owner=bank,
                     shape=(rows, k, columns),
@@ -88,6 +88,7 @@ class Secure:
                     bound=2.0 ** norm_bits(rows),
                     values=values if bank == self.me else None,
                     indicator=bool(indicator),
+                    reused=axes == 2,
                 )
         return prepared
 
@@ -165,6 +166,11 @@ class Secure:
         size = max((root_mean_square(operand) for operand in operands), default=1.0)
         exponent = math.ceil(math.log2(size)) if size else 0
         return 2.0**exponent, 2.0 ** float(self.sum(exponent, "scale"))
+
+    def counts(self, mine: int) -> list[int]:
+        """One public dimension of each bank, such as its number of columns."""
+        self._network.step("counts")
+        return [shapes[0][0] for shapes in self._exchange([[mine]]).values()]
 
     def announce(self, stage: str) -> None:
         self._network.step(f"start {stage}")

@@ -24,6 +24,8 @@ from fedstack.settings.job import AGGREGATOR, Job
 
 # A sign, and room for rounding.
 _SPARE_BITS = 2
+# Rows that are encrypted, sent and multiplied at a time. A held product is always one piece.
+_PIECE = 2**15
 
 Shares = dict[str, list[Words]]
 
@@ -60,7 +62,7 @@ class PaillierEngine:
         widths = [held.bits + held.weight_bits for _, held in products]
         results = self._multiply([product for product, _ in products], widths)
         for (_, held), width, result in zip(products, widths, results, strict=True):
-            held.state[width] = {held.held_by: result}
+            held.state[0] = {width: {held.held_by: result}}
 
     def open(self, sums: Mapping[str, Sequence[Product]], reason: str) -> Words | None:
         network, me = self._network, self._me
@@ -100,53 +102,78 @@ class PaillierEngine:
     ) -> list[EncryptedMatrix | None]:
         """Each product, at its last bank; None elsewhere. Results need `widths` bits."""
         self._share_keys([product.matrix for product in products])
-        matrices = self._deliver(products, widths)
+        totals: list[EncryptedMatrix | None] = [None] * len(products)
+        ends = [1 if product.matrix.held_by else product.matrix.shape[0] for product in products]
+        for start in range(0, max(ends), _PIECE):
+            going = [i for i, end in enumerate(ends) if start < end]
+            parts = self._multiply_piece(
+                [products[i] for i in going], [widths[i] for i in going], start
+            )
+            for i, part in zip(going, parts, strict=True):
+                total = totals[i]
+                totals[i] = total + part if total and part else part
+        return totals
+
+    def _multiply_piece(
+        self, products: Sequence[Product], widths: Sequence[int], start: int
+    ) -> list[EncryptedMatrix | None]:
+        def weights(product: Product) -> Integers:
+            return cast(Integers, product.weights)[
+                start : None if product.matrix.held_by else start + _PIECE
+            ]
+
+        matrices = self._deliver(products, widths, start)
         for hop in range(max(len(product.by) for product in products) - 1):
             passing = [(i, p) for i, p in enumerate(products) if hop < len(p.by) - 1]
             for i, product in passing:
                 if product.by[hop] == self._me:
-                    matrix = cast(EncryptedMatrix, matrices[i])
-                    scaled = matrix.scale(cast(Integers, product.weights))
+                    scaled = cast(EncryptedMatrix, matrices[i]).scale(weights(product))
                     self._network.send(product.by[hop + 1], EncryptedRows(scaled.export()))
             for i, product in passing:
                 mine = product.by[hop + 1] == self._me
                 matrices[i] = self._receive_rows(product.by[hop], product.matrix) if mine else None
         return [
-            None if matrix is None else matrix.product(cast(Integers, product.weights))
+            matrix and matrix.product(weights(product))
             for matrix, product in zip(matrices, products, strict=True)
         ]
 
     def _deliver(
-        self, products: Sequence[Product], widths: Sequence[int]
+        self, products: Sequence[Product], widths: Sequence[int], start: int
     ) -> list[EncryptedMatrix | None]:
-        """Each product's matrix, at its first bank. A matrix crosses a link once per width.
+        """One piece of each product's matrix, at its first bank.
 
-        A matrix's state maps a width to the banks that have it, and those to this bank's copy.
+        A matrix's state maps a piece and a width to the banks that have it, and to this bank's
+        copy. So a piece crosses a link only once, unless it is needed with wider slots.
         """
         copies, expected = [], []
+        encrypted: dict[tuple[Prepared, int], EncryptedRows] = {}
         for product, needed in zip(products, widths, strict=True):
             matrix, first = product.matrix, product.by[0]
-            width = min((w for w in matrix.state if w >= needed), default=needed)
-            copies.append(having := matrix.state.setdefault(width, {}))
+            by_width = matrix.state.setdefault(start, {})
+            width = min((w for w in by_width if w >= needed), default=needed)
+            copies.append(having := by_width.setdefault(width, {}))
             if first in having:
                 continue
             having[first] = None
             if self._me == matrix.owner:
-                if self._me not in having:
-                    having[self._me] = self._encrypt(matrix, width)
-                self._network.send(first, having[self._me])
+                if (matrix, width) not in encrypted:
+                    encrypted[matrix, width] = self._encrypt(matrix, width, start)
+                self._network.send(first, encrypted[matrix, width])
             elif self._me == first:
                 expected.append((having, matrix))
         for having, matrix in expected:
             having[self._me] = self._receive_rows(matrix.owner, matrix)
+        for product in products:
+            if not product.matrix.reused:
+                product.matrix.state.clear()
         return [
             having[self._me] if product.by[0] == self._me else None
             for having, product in zip(copies, products, strict=True)
         ]
 
-    def _encrypt(self, matrix: Prepared, width: int) -> EncryptedRows:
+    def _encrypt(self, matrix: Prepared, width: int, start: int) -> EncryptedRows:
         key = cast(PrivateKey, self._own_key) if matrix.indicator else self._keys[AGGREGATOR]
-        values = cast(Integers, matrix.values)
+        values = cast(Integers, matrix.values)[start : start + _PIECE]
         return EncryptedRows(encrypt(key, values, width + _SPARE_BITS).export())
 
     def _receive_rows(self, sender: str, matrix: Prepared) -> EncryptedMatrix:

@@ -41,7 +41,7 @@ class Job(Settings):
     lead: str
     learners: list[str] = Field(min_length=1)
     engine: Literal["paillier", "shares"] = "paillier"
-    alignment: Literal["rsa"] = "rsa"
+    alignment: Literal["rsa", "keyed"] = "rsa"
     key_bits: Literal[2048, 3072, 4096] = 2048
     folds: int = Field(default=5, ge=0, le=MAX_FOLDS)
     test_size: float = Field(default=0.25, ge=0)

@@ -163,7 +163,7 @@ def test_too_many_rows_are_refused_before_parsing(load):
 
 def test_what_cannot_fit_in_memory_is_refused(load, monkeypatch):
     features = load(CLEAN).features
-    monkeypatch.setattr(limits, "_memory", lambda: 10)
+    monkeypatch.setattr(limits, "memory", lambda: 10)
     with pytest.raises(InputError, match="do not fit"):
         load(CLEAN)
     with pytest.raises(InputError, match="over half of this machine"):

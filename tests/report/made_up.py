@@ -48,6 +48,7 @@ def findings(
         "role": role,
         "job": {
             "task": "regression",
+            "alignment": "rsa",
             "lead": "lead",
             "folds": folds,
             "parties": {bank: {} for bank in sizes},

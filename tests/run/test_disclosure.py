@@ -42,7 +42,7 @@ ALLOWED = [
     ("MaskSeed", {"encode"}, BANK, BANK, {""}),
     ("Stage", GLM | TREES | {"stack"}, LEAD, AGGREGATOR, {""}),
     ("Finished", {"stack"}, BANK, AGGREGATOR, {""}),
-    ("Shapes", GLM | TREES, BANK, BANK, {""}),
+    ("Shapes", GLM | TREES | {"encode"}, BANK, BANK, {""}),
     ("EncryptedRows", GLM, BANK, BANK, {""}),
     ("MaskedProducts", GLM, BANK, AGGREGATOR, {""}),
     ("Share", GLM, BANK, BANK, {"gradient"}),

@@ -71,7 +71,7 @@ def test_the_printed_command_runs_the_job_as_it_is(init):
 @pytest.mark.parametrize(
     ("shift", "bands", "learners"),
     [
-        (0, 0, ["linear", "poisson"]),
+        (0, 0, ["linear", "poisson", "sealedboost"]),
         (0, 8, ["linear", "poisson", "secureboost"]),
         (-1, 4, ["linear", "secureboost"]),
     ],
@@ -186,8 +186,8 @@ def test_the_small_group_limit_is_met_before_anything_is_written(init, tables):
     noise = np.random.default_rng(0).normal(size=(200, 11))
     save(b=tables[1].join(pd.DataFrame(noise).add_prefix("x")))
     assert re.search(r"bank_b: a fit has only 120 rows.*\n.*--ignore", init(BOTH, status=2))
-    init(f"{BOTH} --ignore kind_b,x0")
-    assert len(written()[1]["bank_b"].features) == 12
+    init(f"{BOTH} --ignore kind_b,x0,x1,x2,x3,x4,x5")
+    assert len(written()[1]["bank_b"].features) == 7
 
 
 @pytest.mark.parametrize(

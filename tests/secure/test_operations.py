@@ -5,12 +5,14 @@ import numpy as np
 import pytest
 
 from fedstack.errors import ProtocolError
+from fedstack.secure import paillier_engine
 from fedstack.secure.hidden import EXACT_GRID, Own
 from tests.secure import banks as harness
 
 
 @pytest.fixture(params=["paillier", "shares"])
-def jointly(request):
+def jointly(request, monkeypatch):
+    monkeypatch.setattr(paillier_engine, "_PIECE", 24)
     return partial(harness.jointly, engine=request.param)
 
 

@@ -1,0 +1,46 @@
+import pytest
+
+import fedstack
+from fedstack.run import estimate
+from fedstack.run.agreement import shared_settings
+from tests.jobs import customers
+from tests.secure.banks import make_job
+
+
+def check(rows, **settings):
+    job = make_job(learners=["linear", "poisson", "secureboost"], **settings)
+    size = estimate.Size(rows, 6, [13, 6])
+    estimate.check_training(job, shared_settings(job)["learner"], size, announce=True)
+
+
+@pytest.fixture(autouse=True)
+def known_machine(monkeypatch):
+    monkeypatch.setattr(estimate, "_product_seconds", lambda bits: 1e-6)
+    monkeypatch.setattr(estimate, "memory", lambda: 16 * 2**30)
+
+
+def test_only_a_long_job_is_announced_and_pointed_to_what_is_faster(caplog):
+    check(7000)
+    estimate.warn_of_alignment(make_job(), 10_000)
+    assert not caplog.text
+    check(2_000_000)
+    estimate.warn_of_alignment(make_job(), 2_000_000)
+    assert "hours" in caplog.text
+    assert 'engine = "shares"' in caplog.text
+    assert 'alignment = "keyed"' in caplog.text
+
+
+def test_a_job_that_cannot_fit_in_memory_is_refused():
+    with pytest.raises(fedstack.InputError, match=r"this machine has 16\.0"):
+        check(2_000_000, learner={"secureboost": {"depth": 8}})
+
+
+def test_a_keyed_job_trains_and_predicts():
+    tables = customers(220, banks=3)
+    tables["bank_c"] = tables["bank_c"][20:]
+    settings = {"learners": ["linear"], "folds": 2, "engine": "shares", "alignment": "keyed"}
+    run = fedstack.simulate_frames(tables, id="id", label="y", **settings)
+    assert run.details["aligned_rows"] == 200
+    assert (
+        run.predict(tables)["reason"].tolist() == ["unknown to bank_b or bank_c"] * 20 + [""] * 200
+    )
