@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedstack.cli import compare, hosts, init, local
+from fedstack.cli import compare, deploy, hosts, init, local
 from fedstack.errors import FedstackError
 from fedstack.run.display import say
 
@@ -27,6 +27,8 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(hosts.certs, name="certs")
+app.add_typer(deploy.flower, name="flower")
+app.command(hidden=True)(deploy.compose_demo)  # scripts/compose-demo supplies the checkout.
 
 
 def _show_version(asked: bool) -> None:

@@ -1,0 +1,11 @@
+# What the containers of compose.yaml have in common.
+services:
+  role:
+    image: ${FEDSTACK_IMAGE:-fedstack}
+    # The owner of the keys and of the output folders.
+    user: ${FEDSTACK_USER:-10001:10001}
+    init: true
+    read_only: true
+    tmpfs: [/tmp]
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]

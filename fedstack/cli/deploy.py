@@ -1,0 +1,193 @@
+"""Commands that run the roles under Flower or in containers. Both are slow to import."""
+
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedstack.cli.options import JobFile, Out, Overwrite, Resume, Timeout
+from fedstack.errors import FedstackError, InputError
+from fedstack.report.summary import summary
+from fedstack.run.display import say
+from fedstack.run.output import read_metrics
+from fedstack.run.task import DEFAULT_TIMEOUT
+from fedstack.settings.job import AGGREGATOR, Job
+
+Data = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="loan_data.csv. Without it, synthetic loans are made."),
+]
+OtherJob = Annotated[
+    Path | None,
+    typer.Option("--job", metavar="JOB", help="A job for `fedstack simulate`, to run instead."),
+]
+NewOut = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="By default a new folder under out/.")
+]
+Fleet = Annotated[str, typer.Option(metavar="HOST:PORT", help="Where nodes reach the SuperLink.")]
+
+flower = typer.Typer(no_args_is_help=True, help="Run the roles under Flower.")
+
+
+@flower.command()
+def keys(
+    role: Annotated[str, typer.Argument(help='A bank\'s name in the job, or "aggregator".')],
+    folder: Annotated[Path, typer.Option("--dir", metavar="DIR", help="Where to write.")] = Path(),
+    host: Annotated[
+        str | None, typer.Option(help="The aggregator's name or address, as banks dial it.")
+    ] = None,
+) -> None:
+    """Make a SuperNode's key, or the SuperLink's key and certificate."""
+    from fedstack.flower.keys import make
+
+    private, public = make(role, folder, host)
+    print(f"{private} is private: it never leaves this host.")
+    print(f"Give {public} to {'the banks' if role == AGGREGATOR else 'the aggregator'}.")
+
+
+@flower.command()
+def server(
+    job: JobFile,
+    fleet: Fleet,
+    out: Out,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Start a SuperLink, and run the job once with this host as the aggregator."""
+    from fedstack.flower.federation import run_server
+
+    with _interruptible():
+        run_server(job, fleet, ["--out", str(out.absolute()), *_flags(timeout, resume, overwrite)])
+
+
+@flower.command()
+def node(
+    job: JobFile,
+    role: Annotated[str, typer.Option(metavar="BANK", help="This bank's name in JOB.")],
+    fleet: Fleet,
+    out: Out,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run one bank's SuperNode until Ctrl-C. The SuperLink's operator can run code on this host."""
+    from fedstack.flower.federation import run_node
+
+    if role not in (banks := Job.load(job).banks):
+        raise InputError(f"{job} has no bank {role!r}; its banks are {', '.join(banks)}")
+    options = ["--out", str(out.absolute()), *_flags(timeout, resume, overwrite)]
+    _interrupt_on_signals()
+    with suppress(KeyboardInterrupt):
+        run_node(job, role, fleet, options)
+
+
+@flower.command("demo")
+def flower_demo(
+    data: Data = None,
+    job_file: OtherJob = None,
+    out: NewOut = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run the paper's experiment on this machine, on a SuperLink and a SuperNode for each bank."""
+    from fedstack.flower import demo
+    from fedstack.run.demo.hosts import spread
+
+    flags = _flags(timeout, resume, overwrite)
+    job, out, hosts = _prepare(data, job_file, out, "flower", resume or overwrite)
+    spread(job, hosts, demo.addresses(job))
+    demo.hand_out_keys(job, hosts, "127.0.0.1")
+    with _interruptible():
+        status = demo.run(job, hosts, out, flags)
+    _conclude(status, job, out, data, job_file)
+
+
+def compose_demo(
+    source: Annotated[Path, typer.Option(hidden=True)],
+    data: Data = None,
+    job_file: OtherJob = None,
+    out: NewOut = None,
+    on_flower: Annotated[bool, typer.Option("--flower", help="Use the Flower profile.")] = False,
+    base: Annotated[
+        str | None, typer.Option(metavar="IMAGE", help="Build on this, not on python:3.11-slim.")
+    ] = None,
+    image: Annotated[
+        str | None, typer.Option("--image", metavar="IMAGE", help="Run this, and build nothing.")
+    ] = None,
+    timeout: Timeout = DEFAULT_TIMEOUT,
+    resume: Resume = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run the paper's experiment with a container for each role."""
+    from fedstack.flower.demo import hand_out_keys
+    from fedstack.run.demo import compose
+    from fedstack.run.demo.hosts import spread
+
+    if base and image:
+        raise InputError("give --base or --image, not both")
+    flags = _flags(timeout, resume, overwrite)
+    compose.find_compose()
+    if not image:
+        compose.build(source, image := "fedstack", base)
+    job, out, hosts = _prepare(data, job_file, out, "compose", resume or overwrite)
+    spread(job, hosts, compose.addresses(job))
+    if on_flower:
+        hand_out_keys(job, hosts, AGGREGATOR)
+    with _interruptible():
+        status = compose.run(job, source, hosts, out, image, on_flower, flags)
+    _conclude(status, job, out, data, job_file)
+
+
+def _flags(timeout: float, resume: bool, overwrite: bool) -> list[str]:
+    if resume and overwrite:
+        raise InputError("give --resume or --overwrite, not both")
+    return ["--timeout", str(timeout), *["--resume"] * resume, *["--overwrite"] * overwrite]
+
+
+def _prepare(
+    data: Path | None, job_file: Path | None, out: Path | None, name: str, again: bool
+) -> tuple[Job, Path, Path]:
+    """The job, the output folder, and where in it the hosts' folders belong."""
+    from fedstack.run.demo.loans import read_loans, write_job
+
+    if data and job_file:
+        raise InputError("give --data or --job, not both")
+    out = out or next(path for n in count(1) if not (path := Path("out", f"{name}-{n}")).exists())
+    hosts = out / "job" / "hosts"
+    if (hosts if job_file else hosts.parent).exists() and not again:
+        raise InputError(
+            f"{out} holds an earlier run. Choose another --out, or add --resume or --overwrite"
+        )
+    return Job.load(job_file or write_job(read_loans(data), hosts.parent)), out, hosts
+
+
+def _conclude(status: int, job: Job, out: Path, data: Path | None, job_file: Path | None) -> None:
+    if status:
+        say(f"Error: the job failed. Each role's log is in {out / 'ROLE' / 'log.txt'}")
+        raise typer.Exit(status)
+    if not (data or job_file):
+        print("The data is synthetic.")
+    metrics = read_metrics(out / job.lead)
+    print(summary(metrics) if job_file else summary(metrics, factor=100, unit="percentage points"))
+    print(f"Results are in {out}.")
+
+
+def _interrupt_on_signals() -> None:
+    """However a command is told to stop, it first ends what it has started."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+
+
+@contextmanager
+def _interruptible() -> Iterator[None]:
+    _interrupt_on_signals()
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise FedstackError("Interrupted. A job can be continued with --resume") from None

@@ -1,0 +1,42 @@
+"""Flower's programs, each with its own home, and ended together with all that they start."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def environment(home: str) -> dict[str, str]:
+    """Flower finds its own programs on PATH."""
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
+    own = {"FLWR_HOME": home, "PATH": path, "PYTHONUNBUFFERED": "1"}
+    return {"FLWR_LOG_LEVEL": "WARNING", **os.environ, **own}
+
+
+@contextmanager
+def running(
+    command: Sequence[str | Path], env: Mapping[str, str] | None = None, grace: float = 3
+) -> Iterator[subprocess.Popen[bytes]]:
+    process = subprocess.Popen(
+        command, env=env, stdin=subprocess.DEVNULL, stdout=sys.stderr, start_new_session=True
+    )
+    try:
+        yield process
+    finally:
+        try:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(grace)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()

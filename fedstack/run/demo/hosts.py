@@ -1,0 +1,53 @@
+"""Spreads a local job over a folder for each host, laid out as parties/ and server/ are."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+import tomli_w
+
+from fedstack.errors import InputError
+from fedstack.run.hosts import make_identity
+from fedstack.settings.job import AGGREGATOR, Job
+from fedstack.settings.party import Party
+
+
+def folder_of(role: str) -> Path:
+    return Path("server") if role == AGGREGATOR else Path("parties", role)
+
+
+def spread(job: Job, hosts: Path, addresses: Mapping[str, str]) -> None:
+    """Give each role the job, every certificate, and its own key and data. Replaces `hosts`."""
+    parties = {bank: _party(job, bank) for bank in job.banks}
+    entries = {role: {"certificate": f"{role}.crt"} for role in job.roles}
+    for role, address in addresses.items():
+        entries[role]["address"] = address
+    shared = job.model_dump(mode="json", exclude_unset=True, by_alias=True) | {
+        "parties": {bank: entries[bank] for bank in job.banks},
+        AGGREGATOR: entries[AGGREGATOR],
+    }
+
+    if hosts.exists():
+        shutil.rmtree(hosts)
+    folders = {role: hosts / folder_of(role) for role in job.roles}
+    for folder in folders.values():
+        folder.mkdir(mode=0o700, parents=True)
+        (folder / "job.toml").write_text(tomli_w.dumps(shared), encoding="utf-8")
+    for role, folder in folders.items():
+        certificate = make_identity(role, folder)[1]
+        for other in set(folders.values()) - {folder}:
+            shutil.copy(certificate, other)
+    for bank, party in parties.items():
+        own = party.model_dump(mode="json", exclude_unset=True) | {"data": party.data.name}
+        (folders[bank] / "party.toml").write_text(tomli_w.dumps(own), encoding="utf-8")
+        shutil.copyfile(party.data, folders[bank] / party.data.name)
+
+
+def _party(job: Job, bank: str) -> Party:
+    config = job.parties[bank].config
+    if config is None:
+        raise InputError(f"a run on one machine needs config under [parties.{bank}] in the job")
+    party = Party.load(config)
+    if not party.data.is_file():
+        raise InputError(f"{config}: there is no file {party.data}")
+    return party

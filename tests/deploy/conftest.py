@@ -1,0 +1,15 @@
+import pytest
+
+from tests.jobs import SMALL_TREES, customers, simulate, write_job
+
+
+@pytest.fixture(scope="session")
+def three_banks(tmp_path_factory):
+    """A small job, and the predictions of its local simulation."""
+    job = write_job(
+        tmp_path_factory.mktemp("job"),
+        customers(200, banks=3),
+        learners=["linear", "secureboost"],
+        learner=SMALL_TREES,
+    )
+    return job, simulate(job)[0]
