@@ -48,7 +48,7 @@ def gateway(
 
     app = Starlette(routes=[Route("/v1/fleet/{call}", forward, methods=["POST"])])
     server = uvicorn.Server(
-        uvicorn.Config(app, ssl_keyfile=key, ssl_certfile=certificate, log_level="error")
+        uvicorn.Config(app, ssl_keyfile=key, ssl_certfile=certificate, ws="none", log_level="error")
     )
     threading.Thread(target=server.run, args=([listener],), daemon=True).start()
     try:
