@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -95,6 +96,8 @@ def run(
                 return _wait(containers, needed)
             finally:
                 call("stop", *services)
+                with suppress(subprocess.TimeoutExpired):
+                    logs.wait(3)  # For the last lines.
                 logs.terminate()
     finally:
         call("down")
