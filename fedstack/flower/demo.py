@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -35,7 +36,8 @@ def run(job: Job, hosts: Path, out: Path, options: Sequence[str]) -> int:
         for role in job.roles:
             kind = ["server"] if role == AGGREGATOR else ["node", "--role", role]
             command = [*FEDSTACK, "flower", *kind, str(hosts / folder_of(role) / "job.toml")]
-            processes.append(stack.enter_context(running([*command, *common], env, grace=30)))
+            started = running([*command, *common], env, stdout=subprocess.DEVNULL, grace=30)
+            processes.append(stack.enter_context(started))
         # A node ends only if it fails.
         while all(process.poll() is None for process in processes):
             time.sleep(0.2)

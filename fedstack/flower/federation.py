@@ -69,7 +69,7 @@ def run_server(job_file: Path, fleet: str, options: Sequence[str]) -> None:
             *("--ssl-keyfile", key, "--enable-supernode-auth"),
             "--disable-runtime-dependency-installation",
         ]
-        with running(command, env) as superlink:
+        with running(command, env, stdout=sys.stderr.fileno()) as superlink:
             _await_port(port, superlink)
             for node in nodes:
                 _flwr(env, "supernode", "register", str(node))

@@ -24,10 +24,13 @@ def environment(home: str) -> dict[str, str]:
 
 @contextmanager
 def running(
-    command: Sequence[str | Path], env: Mapping[str, str] | None = None, grace: float = 3
+    command: Sequence[str | Path],
+    env: Mapping[str, str],
+    stdout: int | None = None,
+    grace: float = 3,
 ) -> Iterator[subprocess.Popen[bytes]]:
     process = subprocess.Popen(
-        command, env=env, stdin=subprocess.DEVNULL, stdout=sys.stderr, start_new_session=True
+        command, env=env, stdin=subprocess.DEVNULL, stdout=stdout, start_new_session=True
     )
     try:
         yield process

@@ -68,13 +68,14 @@ def run(
         for bank in job.banks
         if bank not in _LISTED_BANKS
     }
-    (hosts / "more-banks.json").write_text(json.dumps({"services": more}, indent=2))
     compose = [
         *(*find_compose(), "--project-name", f"fedstack-{secrets.token_hex(4)}"),
         *("--file", str(source / "docker" / "compose.yaml")),
-        *("--file", str(hosts / "more-banks.json")),
         *("--profile", "flower" if flower else "direct"),
     ]
+    if more:
+        (hosts / "more-banks.json").write_text(json.dumps({"services": more}, indent=2))
+        compose += ["--file", str(hosts / "more-banks.json")]
     services = [prefix + role for role in job.roles]
 
     def call(*arguments: str) -> str:
