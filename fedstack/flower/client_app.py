@@ -1,12 +1,11 @@
 """The ClientApp: plays a bank. Only its name and an exit status go back to the server."""
 
 import logging
-import subprocess
 
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from fedstack.flower.roles import command
+from fedstack.flower.roles import start
 
 app = ClientApp()
 
@@ -22,8 +21,8 @@ def train(message: Message, context: Context) -> Message:
 def _play(role: str, context: Context) -> int:
     try:
         job, options = (str(context.node_config[f"fedstack-{key}"]) for key in ("job", "options"))
-        party = command("party", job, "--role", role, options=options, run_id=context.run_id)
-        return subprocess.run(party, stdin=subprocess.DEVNULL).returncode
+        with start("party", job, "--role", role, options=options, run_id=context.run_id) as bank:
+            return bank.wait()
     except Exception:  # Flower would send its text to the server.
         logging.getLogger(__name__).exception("Cannot start %s. Check --node-config", role)
         return 2

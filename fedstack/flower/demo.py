@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -10,7 +11,6 @@ from pathlib import Path
 
 from fedstack.flower import keys
 from fedstack.flower.processes import free_port, running
-from fedstack.flower.roles import FEDSTACK
 from fedstack.run.demo.hosts import folder_of
 from fedstack.settings.job import AGGREGATOR, Job
 
@@ -35,8 +35,9 @@ def run(job: Job, hosts: Path, out: Path, options: Sequence[str]) -> int:
         processes = []
         for role in job.roles:
             kind = ["server"] if role == AGGREGATOR else ["node", "--role", role]
-            command = [*FEDSTACK, "flower", *kind, str(hosts / folder_of(role) / "job.toml")]
-            started = running([*command, *common], env, stdout=subprocess.DEVNULL, grace=30)
+            command = [sys.executable, "-m", "fedstack", "flower", *kind]
+            command += [str(hosts / folder_of(role) / "job.toml"), *common]
+            started = running(command, env, stdout=subprocess.DEVNULL, grace=30)
             processes.append(stack.enter_context(started))
         # A node ends only if it fails.
         while all(process.poll() is None for process in processes):

@@ -1,4 +1,4 @@
-"""Flower's programs, each with its own home, and ended together with all that they start."""
+"""Flower's programs, each with its own home, in a process group that ends with its block."""
 
 import os
 import signal

@@ -10,7 +10,7 @@ from flwr.app import Context, Message, RecordDict
 from flwr.serverapp import Grid, ServerApp
 
 from fedstack.errors import FedstackError
-from fedstack.flower.roles import command
+from fedstack.flower.roles import start
 from fedstack.settings.job import AGGREGATOR, Job
 
 # A reply that comes after its message has expired is dropped.
@@ -27,9 +27,10 @@ def main(grid: Grid, context: Context) -> None:
         raise FedstackError("set FEDSTACK_JOB and FEDSTACK_OPTIONS where the ServerApp runs")
     job_file, options = os.environ["FEDSTACK_JOB"], os.environ["FEDSTACK_OPTIONS"]
     roles = Job.load(Path(job_file)).roles
-    arguments = command(AGGREGATOR, job_file, options=options, run_id=context.run_id)
     with tempfile.TemporaryFile("w+") as errors:
-        with subprocess.Popen(arguments, stdin=subprocess.DEVNULL, stderr=errors) as aggregator:
+        with start(
+            AGGREGATOR, job_file, options=options, run_id=context.run_id, errors=errors
+        ) as aggregator:
             try:
                 statuses = _supervise(grid, roles, aggregator)
             finally:

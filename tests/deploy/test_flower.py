@@ -5,6 +5,7 @@ import ssl
 import subprocess
 import sys
 import threading
+import time
 from contextlib import ExitStack
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -12,7 +13,7 @@ import httpx
 import pandas as pd
 import pytest
 
-from fedstack.flower import demo, keys
+from fedstack.flower import demo, keys, roles
 from fedstack.flower.gateway import gateway
 from fedstack.flower.processes import free_port
 from fedstack.run.demo.hosts import folder_of, spread
@@ -63,6 +64,18 @@ def test_the_server_learns_that_a_bank_failed_but_not_why_and_admits_no_stranger
     assert "SECRET" not in heard
     assert "SECRET" in (tmp_path / "bank_b.log").read_text()
     assert not (tmp_path / "out/bank_a").exists()
+
+
+def test_a_role_ends_with_its_app_and_writes_where_its_host_says(tmp_path):
+    job = Job.load(write_job(tmp_path, customers(50)))
+    spread(job, tmp_path / "hosts", demo.addresses(job))
+    job_file, options = tmp_path / "hosts/server/job.toml", f"--out '{tmp_path}/run {{run}}'"
+    with roles.start("aggregator", str(job_file), options=options, run_id=7) as role:
+        while role.poll() is None and not (tmp_path / "run 7/aggregator").exists():
+            time.sleep(0.1)
+        assert role.poll() is None
+        role.stdin.close()  # As the app's death does.
+        assert role.wait(60) == 1
 
 
 def test_the_gateway_forwards_the_fleet_api_only(tmp_path):
