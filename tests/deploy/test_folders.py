@@ -47,3 +47,11 @@ def test_an_earlier_demo_is_not_replaced_unasked(tmp_path, earlier):
     assert done.returncode == 2
     assert "--overwrite" in done.stderr
     assert not list((tmp_path / earlier).iterdir())
+
+
+def test_each_bank_gets_the_file_of_a_plug_in_learner(tmp_path):
+    job = Job.load(write_job(tmp_path, customers(50), learners=["mine.py:Mine"]))
+    (tmp_path / "mine.py").write_text("class Mine: ...")
+    spread(job, tmp_path / "hosts", compose.addresses(job))
+    copies = {path.parent.name for path in (tmp_path / "hosts").rglob("mine.py")}
+    assert copies == {"bank_a", "bank_b"}

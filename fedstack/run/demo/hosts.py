@@ -7,6 +7,7 @@ from pathlib import Path
 import tomli_w
 
 from fedstack.errors import InputError
+from fedstack.learners.registry import declared_learners
 from fedstack.run.hosts import make_identity
 from fedstack.settings.job import AGGREGATOR, Job
 from fedstack.settings.party import Party
@@ -19,6 +20,7 @@ def folder_of(role: str) -> Path:
 def spread(job: Job, hosts: Path, addresses: Mapping[str, str]) -> None:
     """Give each role the job, every certificate, and its own key and data. Replaces `hosts`."""
     parties = {bank: _party(job, bank) for bank in job.banks}
+    plug_ins = _plug_ins(job)
     entries = {role: {"certificate": f"{role}.crt"} for role in job.roles}
     for role, address in addresses.items():
         entries[role]["address"] = address
@@ -41,6 +43,18 @@ def spread(job: Job, hosts: Path, addresses: Mapping[str, str]) -> None:
         own = party.model_dump(mode="json", exclude_unset=True) | {"data": party.data.name}
         (folders[bank] / "party.toml").write_text(tomli_w.dumps(own), encoding="utf-8")
         shutil.copyfile(party.data, folders[bank] / party.data.name)
+        for path in plug_ins:
+            (folders[bank] / path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(job.folder / path, folders[bank] / path)
+
+
+def _plug_ins(job: Job) -> set[Path]:
+    """The files of the user's own learners. The aggregator runs none."""
+    paths = {learner.file for learner in declared_learners(job).values() if learner.file}
+    for path in paths:
+        if path.is_absolute() or ".." in path.parts or not (job.folder / path).is_file():
+            raise InputError(f"{path} must be a file under the job's folder, by a relative path")
+    return paths
 
 
 def _party(job: Job, bank: str) -> Party:
