@@ -1,0 +1,70 @@
+"""The guides' commands and code, as they are written."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from fedstack.run.demo.loan_book import loan_book
+from fedstack.run.demo.loans import COLUMNS
+
+ROOT = Path(__file__).parents[1]
+
+
+def blocks(page):
+    return re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
+
+
+def run(language, code, folder):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    command = {"sh": ["sh", "-ec"], "python": [sys.executable, "-c"]}[language]
+    options = {"cwd": folder, "env": os.environ | {"PATH": path}, "text": True}
+    return subprocess.run([*command, code], check=True, stdout=subprocess.PIPE, **options).stdout
+
+
+@pytest.fixture
+def folder(tmp_path):
+    loans = loan_book(420).rename_axis("customer_id")
+    lead, holder = loans[COLUMNS["bank_a"]], loans[COLUMNS["bank_b"]]
+    lead[:400].to_csv(tmp_path / "loans.csv")
+    holder[:400].to_csv(tmp_path / "cards.csv")
+    lead[400:].drop(columns="int.rate").to_csv(tmp_path / "applicants.csv")
+    holder[:-1].to_csv(tmp_path / "cards_today.csv")
+    return tmp_path
+
+
+@pytest.mark.slow
+def test_the_tutorial(folder):
+    outputs = [run(*block, folder) for block in blocks("tutorial.md")]
+    priced = pd.read_csv(folder / "priced.csv")
+    assert priced["stacking"][:-1].between(0.04, 0.25).all()
+    assert priced["reason"].iloc[-1] == "unknown to bank_b"
+    assert "unknown to bank_b" in outputs[-1]
+
+
+@pytest.mark.slow
+def test_the_plug_in_guide(folder):
+    run(*blocks("tutorial.md")[0], folder)
+    (_, learner), check, (_, job), simulate, compare = blocks("plugins.md")
+    for place in (folder, folder / "job"):
+        (place / "loglinear.py").write_text(learner)
+    (folder / "job/job.toml").write_text(job)
+    assert "save and load, reference" in run(*check, folder)
+    assert re.search(r"LogLinear .*\n +stiff .*\n +RandomForestRegressor", run(*simulate, folder))
+    assert re.search(r"sgd +stacking .*±", run(*compare, folder))
+
+
+@pytest.mark.parametrize(
+    "page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name
+)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", path.read_text().lower())
+            assert anchor in [re.sub(r"[^\w -]", "", text).replace(" ", "-") for text in headings]
