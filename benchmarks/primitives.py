@@ -1,18 +1,13 @@
-"""Prints the CPU time of each cryptographic primitive, summed over all threads.
+"""The CPU time of each cryptographic primitive, summed over all threads, with tables built."""
 
-Tables are built before the clock starts. FEDSTACK_KERNEL=portable measures the portable kernel.
-"""
-
-import argparse
 import secrets
 import time
 from collections.abc import Callable
 
 import numpy as np
 
-from fedstack.crypto import kernel
 from fedstack.crypto.blind_rsa import Blinding, Signer
-from fedstack.crypto.paillier import KEY_BITS, PrivateKey
+from fedstack.crypto.paillier import PrivateKey
 
 
 def microseconds(work: Callable[[], object], count: int) -> float:
@@ -43,19 +38,3 @@ def measure(bits: int, count: int) -> dict[str, float]:
         "RSA sign": microseconds(lambda: signer.sign_blinded(blinded), count),
         "phe encrypt": microseconds(lambda: [public.phe.raw_encrypt(x) for x in few], len(few)),
     }
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--bits", type=int, choices=KEY_BITS, default=2048, help="key size")
-    parser.add_argument("--count", type=int, default=512, help="numbers in a batch")
-    arguments = parser.parse_args()
-    if arguments.count < 1:
-        parser.error("--count must be at least 1")
-    print(f"kernel {kernel.name()} ({kernel.backend()}), {arguments.bits}-bit keys, CPU µs each")
-    for name, cost in measure(arguments.bits, arguments.count).items():
-        print(f"{name:22}{cost:10.2f}")
-
-
-if __name__ == "__main__":
-    main()

@@ -38,7 +38,7 @@ class Stages:
         self.network: Network | None = None
         self._listener = listener
         self._stage = ""
-        self._start = time.perf_counter()
+        self._start, self._cpu = time.perf_counter(), time.process_time()
 
     @property
     def elapsed(self) -> float:
@@ -63,8 +63,10 @@ class Stages:
     def leave(self) -> None:
         if self._stage:
             self.seconds[self._stage] = self.elapsed
+            cpu = time.process_time() - self._cpu
+            log.info("Stage %s took %.3f s, and %.3f s of CPU", self._stage, self.elapsed, cpu)
             self._emit(1)
-        self._stage, self._start = "", time.perf_counter()
+        self._stage, self._start, self._cpu = "", time.perf_counter(), time.process_time()
 
     def _emit(self, done: float) -> None:
         self._listener(Progress(self.role, self._stage, done, self.elapsed))

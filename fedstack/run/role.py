@@ -3,6 +3,7 @@
 import logging
 import queue
 import resource
+import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -63,9 +64,7 @@ def play(task: Task, join: Join, listener: Listener) -> None:
     except Exception as error:
         log.exception("Unexpected error")
         raise FedstackError("".join(traceback.format_exception(error)).rstrip()) from None
-    log.info(
-        "Finished. Peak memory: %d MiB", resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
-    )
+    log.info("Finished. Peak memory: %d MiB", _peak_mib())
 
 
 def _read(task: Task, output: Output) -> Work:
@@ -109,6 +108,12 @@ def _supervise(network: Network, work: Callable[[], None]) -> None:
     except BaseException as error:
         network.abort(bad_input=isinstance(error, InputError))
         raise
+
+
+def _peak_mib() -> int:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> (
+        20 if sys.platform == "darwin" else 10
+    )
 
 
 def _start_log(path: Path, notices: logging.Handler) -> None:

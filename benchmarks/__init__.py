@@ -1,0 +1,1 @@
+"""Speed, memory and traffic. Run scripts/benchmark."""

@@ -1,0 +1,36 @@
+"""That the benchmark works. It asserts no time."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from benchmarks.peers import read_peers
+
+
+@pytest.mark.slow
+def test_a_quick_run_measures_every_kind_of_figure():
+    cases = ["primitives", "alignment", "learners", "demo", "delay", "million"]
+    command = [sys.executable, "-m", "benchmarks", "--quick", "--json", *cases]
+    lines = subprocess.check_output(command, cwd=Path(__file__).parents[1], text=True)
+    figures = {figure["name"]: figure for figure in map(json.loads, lines.splitlines())}
+    assert {"decrypt", "align, keyed", "one more tree", "a million rows"} < figures.keys()
+    direct, delayed = (figures[name]["links"] for name in ("demo", "demo, 40 ms between banks"))
+    assert delayed["bank_a-bank_b"] == pytest.approx(direct["bank_a-bank_b"], rel=0.3)
+    assert figures["demo"]["peak_mib"] > 50
+
+
+def test_peers_figures_come_from_their_json_lines(tmp_path):
+    steps = [{"cpu_s": seconds} for seconds in (30, 14, 12, 13)]
+    records = [
+        {"peer": "heu", **{name: {"cpu_us": 500} for name in ("encrypt", "decrypt", "add")}},
+        {"peer": "secretflow", "task": "sgb", "scheme": "ou", "steps": steps},
+        {"peer": "pyfate", "task": "linr", "steps": steps},
+    ]
+    (tmp_path / "peers").write_text("\n".join(map(json.dumps, records)))
+    peers = read_peers(tmp_path / "peers")
+    assert peers["decrypt"] == {"heu": 5e-4}
+    assert peers["one more tree"] == {"secretflow ou": 13}
+    assert peers["linear, one fit"] == {"pyfate": 30}
