@@ -1,0 +1,1 @@
+"""Segments of customers, on columns that stay with their banks."""

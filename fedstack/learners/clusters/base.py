@@ -1,0 +1,46 @@
+"""What a clustering learner provides."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from fedstack.arrays import Floats, Integers
+from fedstack.learners.base import Data, Learner, Part
+from fedstack.secure.operations import Secure
+from fedstack.settings.party import Privacy
+
+NOISE = -1
+
+
+class Clusterer(Learner):
+    """Fits once, on all rows, and every bank learns each row's segment."""
+
+    tasks = ("clustering",)
+    #: Whether `predict` can place new customers.
+    predicts: ClassVar[bool] = False
+
+    def check_consent(self, privacy: Privacy) -> None:
+        """Raise InputError if this feature holder has not agreed to what the learner opens."""
+
+    def check_rows(self, rows: int) -> None:
+        """Raise InputError if the banks share too many customers. Runs before any learner."""
+
+    @abstractmethod
+    def cluster(self, secure: Secure, data: Data, seed: int) -> tuple[Part, Integers]:
+        """This bank's part, and each row's segment: from 0, the largest first, or NOISE.
+
+        What the part has under "facts" goes into the metrics.
+        """
+
+    def predict(self, secure: Secure, data: Data, part: Part) -> Floats:
+        raise NotImplementedError(f"{type(self).__name__} cannot place new customers")
+
+
+def by_size(labels: Integers) -> tuple[Integers, Integers]:
+    """The labels renumbered from the largest segment down, and each new number's old one."""
+    sizes = np.bincount(labels[labels != NOISE])
+    order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
+    numbers = np.full(len(sizes) + 1, NOISE)
+    numbers[order] = np.arange(len(order))
+    return numbers[labels], order

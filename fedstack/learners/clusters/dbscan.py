@@ -1,0 +1,82 @@
+"""DBSCAN. Every pair's distance is compared with eps in shares, and the lead gets the graph."""
+
+import numpy as np
+from pydantic import Field
+from scipy.spatial.distance import cdist
+
+from fedstack.arrays import Flags, Floats, Integers
+from fedstack.errors import InputError
+from fedstack.learners.base import Data, Part
+from fedstack.learners.clusters.base import NOISE, Clusterer, by_size
+from fedstack.learners.clusters.space import batches, count_columns
+from fedstack.secure.operations import Secure
+from fedstack.settings.base import Settings
+from fedstack.settings.party import Privacy
+
+MAX_ROWS = 10_000
+# Squared distances are compared in steps of eps² / 2**_BITS.
+_BITS = 32
+
+
+class DbscanSettings(Settings):
+    eps: float = Field(default=0.5, ge=1e-9, le=1e9)
+    min_samples: int = Field(default=5, ge=1)
+
+
+class Dbscan(Clusterer):
+    Settings = DbscanSettings
+
+    def check_consent(self, privacy: Privacy) -> None:
+        if not privacy.disclose_neighbours:
+            raise InputError(
+                "dbscan shows the lead which pairs of customers lie within eps of each other, "
+                "from which it can estimate this bank's columns. To consent, set "
+                "disclose_neighbours = true under [privacy]. kmeans and xmeans need no consent"
+            )
+
+    def check_rows(self, rows: int) -> None:
+        if rows > MAX_ROWS:
+            raise InputError(
+                f"dbscan compares every pair of customers, so it takes at most {MAX_ROWS:,}, but "
+                f"the banks share {rows:,}. Use xmeans or kmeans, or fewer customers"
+            )
+
+    def cluster(self, secure: Secure, data: Data, seed: int) -> tuple[Part, Integers]:
+        count_columns(secure, data)
+        graph = neighbours(secure, data.matrix / self.settings.eps)
+        labels = np.zeros(len(data), dtype=np.int64)
+        if secure.is_lead:
+            labels = by_size(expand(graph, self.settings.min_samples))[0]
+        return {"facts": {}}, secure.shares.reveal(labels, None, "assignments")
+
+
+def neighbours(secure: Secure, points: Floats) -> Flags:
+    """At the lead, rows x rows: whether the distance over all banks' columns is at most 1."""
+    shares, count = secure.shares, len(points)
+    graph = np.eye(count if secure.is_lead else 0, dtype=bool)
+    bits = _BITS + (2 * len(secure.banks)).bit_length() + 1
+    for rows in batches(count - 1, count):
+        later = slice(rows.start, None)
+        own = cdist(points[rows], points[later], "sqeuclidean")
+        pairs = np.triu(np.ones(own.shape, dtype=bool), 1)
+        # A part beyond 1 decides the matter alone, so it is capped, which keeps comparisons short.
+        own = (own[pairs].clip(max=2) * 2**_BITS).astype(np.int64)
+        near = shares.is_negative(own - shares.constant(2**_BITS + 1), bits)
+        near = shares.reveal(near, secure.lead, "neighbour graph")
+        if secure.is_lead:
+            graph[rows, later][pairs] = near
+        secure.progress(1 - (1 - rows.start / count) ** 2)
+    return graph | graph.T
+
+
+def expand(graph: Flags, min_samples: int) -> Integers:
+    """A row within reach of two clusters joins the one whose first core row comes first."""
+    core = graph.sum(axis=1) >= min_samples
+    labels = np.full(len(graph), NOISE)
+    for first in np.flatnonzero(core):
+        frontier = np.array([first] if labels[first] == NOISE else [], dtype=np.int64)
+        while len(frontier):
+            reached = graph[frontier].any(axis=0) & (labels == NOISE)
+            labels[reached] = first
+            frontier = np.flatnonzero(reached & core)
+    return labels

@@ -1,0 +1,151 @@
+"""Questions about distances over all banks' columns, of which only the answers are opened.
+
+A squared distance is the sum of each bank's own, so a bank's own, in fixed point, is its share.
+Columns are standardised, which makes every bound public: all rows' squares add up to
+`rows * columns`. Centres, rows and errors here are always this bank's part of them.
+"""
+
+import logging
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from fedstack.arrays import Floats, Integers
+from fedstack.errors import InputError
+from fedstack.learners.base import Data
+from fedstack.secure.operations import Secure
+
+log = logging.getLogger(__name__)
+
+#: Words that are compared at once. An operation holds about twenty copies.
+BATCH = 2**20
+#: In place of a seed row, when every row lies on a centre already.
+NO_ROW = -1
+# The most bits of a value in `_least`. With a position beside it, it must also fit a word.
+_BITS = 50
+# New customers are clipped to this many times the largest value that training can have.
+_REACH = 3
+# The errors that can be opened: steps of 1%, down to a billionth of the total.
+_LADDER = 1.01 ** -np.arange(2084.0)
+
+
+def batches(count: int, words_each: int) -> Iterator[slice]:
+    step = max(BATCH // words_each, 1)
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def count_columns(secure: Secure, data: Data) -> int:
+    own = np.array([len(data.encoder.names)])
+    if not (columns := int(secure.shares.reveal(own, None, "number of columns")[0])):
+        raise InputError(
+            "no bank has a column in which the shared customers differ, so there are no segments"
+        )
+    return columns
+
+
+class Space:
+    """`columns` counts all banks' columns. `trained` is the row count that standardised them."""
+
+    def __init__(self, secure: Secure, points: Floats, columns: int, trained: int = 0) -> None:
+        self.shares, self.rows, self.columns = secure.shares, len(points), columns
+        self.total = float((trained or self.rows) * columns)
+        reach = _REACH * np.sqrt(trained or self.rows)
+        if (np.abs(points) > reach).any():
+            log.warning("values over %.0f standard deviations out are clipped there", reach)
+        self.points = points.clip(-reach, reach)
+
+    def distances(self, centres: Floats, rows: slice = slice(None)) -> Floats:
+        """Rows x centres, squared."""
+        return cdist(self.points[rows], centres, "sqeuclidean")
+
+    def distances_to(self, centres: Floats, labels: Integers) -> Floats:
+        """From each row to the centre that its label names, squared."""
+        offsets = self.points - centres[labels]
+        return np.einsum("ij,ij->i", offsets, offsets)
+
+    def means(self, labels: Integers, count: int) -> Floats:
+        """Each group's centre; zeros for an empty one."""
+        sums = np.column_stack([np.bincount(labels, column, count) for column in self.points.T])
+        return sums / np.bincount(labels, minlength=count).clip(1)[:, None]
+
+    def errors(self, labels: Integers, count: int) -> Floats:
+        """Each group's sum of squared distances to its mean."""
+        return np.bincount(labels, self.distances_to(self.means(labels, count), labels), count)
+
+    def nearest(self, runs: Sequence[Floats], to: str | None = None) -> Integers:
+        """Runs x rows: the nearest of each run's centres. All banks learn it, or only `to`."""
+        count = max(map(len, runs))
+        # A copy of the first centre never wins, as ties go to the first.
+        centres = np.vstack([[*run, *[run[0]] * (count - len(run))] for run in runs])
+        found = [
+            self.assign(self.distances(centres, rows).reshape(-1, len(runs), count), to)
+            for rows in batches(self.rows, len(centres))
+        ]
+        return np.ascontiguousarray(np.vstack(found).T)
+
+    def assign(self, distances: Floats, to: str | None = None) -> Integers:
+        """Where along the last axis the distance is least."""
+        return self._least(distances / ((_REACH + 1) ** 2 * self.total), "assignments", to)
+
+    def farthest(self, distances: Floats, labels: Integers, count: int) -> Integers:
+        """For each list of distances (lists x rows) and each group: its farthest row, or NO_ROW."""
+        pairs = np.indices((len(distances), count)).reshape(2, -1)
+        found = []
+        for batch in batches(pairs.shape[1], self.rows):
+            lists, groups = pairs[:, batch]
+            inside = distances[lists] * (labels == groups[:, None]) / (4 * self.total)
+            found.append(self._least(-np.pad(inside, [(0, 0), (1, 0)]), "seed rows") - 1)
+        return np.concatenate(found).reshape(-1, count)
+
+    def best(self, errors: Floats, reason: str) -> int:
+        """Which of these errors is least. None may exceed the total."""
+        return int(self._least(errors[None] / (2 * self.total), reason)[0])
+
+    def open_errors(self, models: Sequence[Integers], min_group: int) -> list[tuple[Integers, float]]:
+        """For each labelling: its groups' sizes and its error, to 1%, on the ordinary rows.
+
+        Those are in a group of `min_group` or more in every labelling. Otherwise two errors,
+        with an outlier inside a segment and apart from it, would differ by its distance.
+        With no such rows, the list is empty.
+        """
+        kept = np.arange(self.rows)
+        while len(kept):
+            large = np.all([np.bincount(m[kept])[m[kept]] >= min_group for m in models], axis=0)
+            if large.all():
+                break
+            kept = kept[large]
+        else:
+            return []
+        errors = []
+        for labels in models:
+            rest = int(labels.max()) + 1
+            groups = np.full(self.rows, rest)
+            groups[kept] = labels[kept]
+            errors.append(self.errors(groups, rest + 1)[:rest].sum() / self.total)
+        steps = self.shares.constant(_fixed(_LADDER[1:] * 1.01**0.5, _BITS))
+        below = self.shares.is_negative(_fixed(np.array(errors), _BITS)[:, None] - steps, _BITS + 2)
+        rungs = self.shares.reveal(below.sum(axis=1), None, "rounded errors of large groups")
+        return [
+            (np.bincount(labels[kept]), float(self.total * _LADDER[rung]))
+            for labels, rung in zip(models, rungs, strict=True)
+        ]
+
+    def _least(self, values: Floats, reason: str, to: str | None = None) -> Integers:
+        """The first position of the least sum over the banks, along the last axis.
+
+        Sums lie within one unit of each other. Each carries its position in its lowest bits,
+        and a shift drops all the other bits before the winner is opened.
+        """
+        shares, count = self.shares, values.shape[-1]
+        low = max(count - 1, 1).bit_length()
+        bits = min(_BITS, 62 - low)
+        entries = (_fixed(values, bits) << low) + shares.constant(np.arange(count))
+        winners = shares.tournament(
+            entries[None], lambda later, earlier: shares.is_negative(later - earlier, bits + low + 2)
+        )
+        return (shares.reveal(winners[0] << (64 - low), to, reason) >> (64 - low)) & (2**low - 1)
+
+
+def _fixed(values: Floats, bits: int) -> Integers:
+    return np.rint(values * 2.0**bits).astype(np.int64)

@@ -1,0 +1,116 @@
+"""A bank's report on segments. Pictures and profiles use only its own columns."""
+
+import numpy as np
+import pandas as pd
+from markupsafe import Markup
+
+from fedstack.arrays import Floats, Integers
+from fedstack.data.groups import is_numeric
+from fedstack.report import charts
+from fedstack.report.charts import Row, Series
+from fedstack.report.findings import Findings, Segmentation
+from fedstack.report.markup import Section, fill, number
+from fedstack.report.segment_metrics import is_outlier, least_segment
+
+_TONES = (*charts.TONES, "c7", "c8", "c9", "c10")
+# The most segments and outliers that are listed one by one.
+_SEGMENTS, _OUTLIERS = 30, 50
+
+
+def sections(findings: Findings, found: Segmentation) -> list[Section]:
+    least = least_segment(findings.aligned_rows)
+    answer = fill("segments_answer.html", f=findings, models=found.models, least=least)
+    plane = _plane(found)
+    return [
+        Section("", answer),
+        *(Section(name, _learner(findings, found, name, plane)) for name in found.models),
+    ]
+
+
+def _learner(
+    findings: Findings, found: Segmentation, name: str, plane: dict[str, Floats]
+) -> Markup:
+    labels, model = found.labels[name], found.models[name]
+    outliers = is_outlier(labels)
+    groups = {f"Segment {n}": labels == n for n in range(min(model["segments"], _SEGMENTS))}
+    groups |= {"Other segments": (labels >= _SEGMENTS) & ~outliers, "Outliers": outliers}
+    groups = {group: rows for group, rows in groups.items() if rows.any()}
+    tones = dict(zip(groups, _TONES, strict=False)) | {"Outliers": "outlier"}
+    sizes = [
+        Row(group, rows.sum(), [f"{rows.sum():,}", f"{rows.mean():.1%}"], tones.get(group, "base"))
+        for group, rows in groups.items()
+    ]
+    profiled = {group: found.features[rows] for group, rows in groups.items()}
+    profiled["All"] = found.features
+    shown = np.flatnonzero(outliers)[np.argsort(labels[outliers], kind="stable")][:_OUTLIERS]
+    return fill(
+        "segments.html",
+        f=findings,
+        model=model,
+        settings=findings.job["learner"][name],
+        sizes=charts.bars(sizes, ["", "Customers", "Share"]),
+        picture=_picture(plane, labels),
+        curve=_curve(model["bic"], model["clusters"]) if "bic" in model else None,
+        groups=list(profiled),
+        profiles={
+            column: [_typical(rows[column]) for rows in profiled.values()]
+            for column in found.features
+        },
+        heads=[*found.ids.columns, "Cluster", *found.features.columns],
+        outliers=[
+            [
+                *found.ids.iloc[row],
+                "noise" if labels[row] < 0 else labels[row],
+                *map(_cell, found.features.iloc[row]),
+            ]
+            for row in shown
+        ],
+    )
+
+
+def _plane(found: Segmentation) -> dict[str, Floats]:
+    """Up to two axes: the numeric columns if there are only one or two, or principal components."""
+    numeric = [name for name in found.features if is_numeric(found.features[name])]
+    varying = [name for name in numeric if found.features[name].nunique() > 1]
+    if 0 < len(varying) <= 2:
+        return {str(name): found.features[name].to_numpy() for name in varying}
+    variances, directions = np.linalg.eigh(found.matrix.T @ found.matrix)
+    return {
+        f"Component {rank}, with {variances[-rank] / variances.sum():.0%} of the variance": (
+            found.matrix @ directions[:, -rank]
+        )
+        for rank in (1, 2)
+        if rank <= len(variances) and variances[-rank] > 1e-9 * variances[-1]
+    }
+
+
+def _picture(plane: dict[str, Floats], labels: Integers) -> Markup | None:
+    if not plane:
+        return None
+    (x_title, x), (y_title, y), *_ = [*plane.items(), ("Cluster", labels.astype(np.float64))]
+    known, outliers = np.isfinite(x + y), is_outlier(labels)
+    if not known.any():
+        return None
+    groups = [(f"Segment {n}", (labels == n) & ~outliers, tone) for n, tone in enumerate(_TONES)]
+    groups.append(("Other segments", (labels >= len(_TONES)) & ~outliers, "base"))
+    groups.append(("Outliers", outliers, "outlier"))
+    clouds = [Series(name, x[rows], y[rows], tone) for name, rows, tone in groups if rows.any()]
+    return charts.scatter(clouds, x_title, y_title)
+
+
+def _curve(bic: dict[str, float], chosen: int) -> Markup:
+    curve = Series("", [int(k) for k in bic], list(bic.values()))
+    mark = Series(f"Chosen: K = {chosen}", [chosen], [bic[str(chosen)]], "partner", "dots")
+    return charts.line([curve, mark], "K, the number of clusters", "BIC; higher is better")
+
+
+def _typical(cells: pd.Series) -> str:
+    """The mean, or the commonest category and its share."""
+    if is_numeric(cells):
+        return number(cells.mean()) if cells.notna().any() else "(missing)"
+    shares = cells.fillna("(missing)").value_counts(normalize=True)
+    return f"{shares.index[0]} ({shares.iloc[0]:.0%})"
+
+
+def _cell(value: str | float) -> str:
+    return value if isinstance(value, str) else "" if np.isnan(value) else f"{value:,.10g}"

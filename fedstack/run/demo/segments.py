@@ -1,0 +1,86 @@
+"""Generated customers with the segmentation paper's five attributes, split between two banks."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from fedstack.data.writing import write_csv
+from fedstack.report.segment_metrics import is_outlier
+
+ROWS = 1200
+COLUMNS = {"bank_a": ["age", "gender", "cards"], "bank_b": ["transactions", "amount"]}
+# Each kind of customer: its share, and its mean age, cards, transactions and amount.
+_KINDS = np.array(
+    [[0.45, 27, 2, 45, 14_000], [0.33, 45, 6, 85, 62_000], [0.22, 66, 2, 14, 26_000]]
+)
+_SPREAD = [4, 0.5, 6, 5_000]
+# Outliers: an extreme amount, an extreme number of transactions, or very many cards.
+_PLANTED = [("amount", 260_000), ("transactions", 330), ("cards", 21)] * 2
+
+_JOB = """\
+# The job, which all roles agree on. Edit it, and run it with: fedstack simulate job.toml --out DIR
+task = "clustering"
+lead = "bank_a"
+learners = ["xmeans", "kmeans", "dbscan"]
+seed = 0
+
+[parties.bank_a]
+config = "bank_a/party.toml"
+
+[parties.bank_b]
+config = "bank_b/party.toml"
+
+[learner.xmeans]
+k_min = 2
+k_max = 16
+
+[learner.kmeans]
+k = 8
+
+[learner.dbscan]
+eps = 0.5  # in standard deviations
+min_samples = 5
+"""
+_PARTY = """\
+# Private to this bank.
+data = "customers.csv"
+id = "customer_id"
+"""
+_CONSENT = """
+[privacy]
+# Consent to dbscan: the lead learns which pairs of customers lie within eps of each other.
+disclose_neighbours = true
+"""
+
+
+def customers(rows: int = ROWS, seed: int = 0) -> pd.DataFrame:
+    """Three kinds of customer, of both genders. The column `planted` marks the outliers."""
+    random = np.random.default_rng(seed)
+    means = _KINDS[random.choice(len(_KINDS), rows, p=_KINDS[:, 0]), 1:]
+    values = random.normal(means, _SPREAD).round().clip([18, 1, 1, 100]).astype(int)
+    table = pd.DataFrame(values, columns=["age", "cards", "transactions", "amount"])
+    for row, (column, value) in enumerate(_PLANTED):
+        table.loc[row, column] = round(value * random.uniform(0.95, 1.05))
+    return table.assign(
+        customer_id=[f"C{number:08}" for number in random.permutation(10 * rows)[:rows]],
+        gender=random.choice(["female", "male"], rows),
+        planted=table.index < len(_PLANTED),
+    )
+
+
+def write_job(table: pd.DataFrame, folder: Path) -> Path:
+    for seed, (bank, columns) in enumerate(COLUMNS.items()):
+        (folder / bank).mkdir(parents=True, exist_ok=True)
+        own = table[["customer_id", *columns]].sample(frac=1, random_state=seed)
+        write_csv(own, folder / bank / "customers.csv")
+        (folder / bank / "party.toml").write_text(_PARTY + _CONSENT * (bank != "bank_a"))
+    (folder / "job.toml").write_text(_JOB)
+    return folder / "job.toml"
+
+
+def outliers_found(table: pd.DataFrame, predictions: pd.DataFrame) -> dict[str, tuple[int, int]]:
+    """For each learner: the planted outliers that it marks, and the other customers."""
+    planted = table.set_index("customer_id")["planted"][predictions["customer_id"]].to_numpy()
+    marked = {name: is_outlier(predictions[name].to_numpy()) for name in predictions.columns[1:]}
+    return {name: (int(m[planted].sum()), int(m[~planted].sum())) for name, m in marked.items()}
