@@ -24,7 +24,10 @@ Many = list[str] | None
 
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write the job.")],
-    label: Annotated[str, _option("COLUMN", "What to predict.")],
+    label: Annotated[str | None, _option("COLUMN", "What to predict.")] = None,
+    task: Annotated[
+        str, _option("regression|clustering", "Clustering finds segments, and has no label.")
+    ] = "regression",
     data: Annotated[Many, _option("BANK=FILE", "A bank's table. Give one for each bank.")] = None,
     split: Annotated[Path | None, _option("FILE", "One pooled table, to split by columns.")] = None,
     id: Annotated[
@@ -47,6 +50,13 @@ def init(
             max=MAX_BANDS,
         ),
     ] = 0,
+    disclose_neighbours: Annotated[
+        bool,
+        typer.Option(
+            "--disclose-neighbours",
+            help="Consent to dbscan, which shows the lead which customers are close to each other.",
+        ),
+    ] = False,
     exposure: Annotated[str | None, _option("COLUMN", "Multiplies Poisson's prediction.")] = None,
     categorical: Annotated[Many, _option("[BANK=]a,b", "Codes that look like numbers.")] = None,
     ignore: Annotated[Many, _option("[BANK=]a,b", "Columns to leave out.")] = None,
@@ -69,6 +79,7 @@ def init(
     request = Request(
         folder=folder,
         label=label,
+        task=task,
         data=data or (),
         split=split,
         columns=columns or (),
@@ -84,6 +95,7 @@ def init(
         decimal=decimal or (),
         missing=missing or (),
         disclose_bands=disclose_bands,
+        disclose_neighbours=disclose_neighbours,
         min_group=min_group,
     )
     logger, notices = logging.getLogger("fedstack"), _Notices(logging.WARNING)

@@ -2,7 +2,7 @@
 
 from itertools import count
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -15,6 +15,9 @@ from fedstack.run.task import DEFAULT_TIMEOUT
 
 
 def demo(
+    name: Annotated[
+        Literal["loans", "segments"], typer.Argument(help="Which experiment.")
+    ] = "loans",
     data: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="loan_data.csv. Without it, synthetic loans are made."),
@@ -27,12 +30,19 @@ def demo(
     ] = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Run the Stacked-FL paper's experiment: two banks price loans together."""
+    """Run a paper's experiment: two banks price loans, or segment their customers, together."""
     from fedstack.run.demo.loans import read_loans, write_job  # Slow to import.
 
     out = out or next(path for n in count(1) if not (path := Path("out", f"demo-{n}")).exists())
     if (out / "job").exists() and not overwrite:
         raise InputError(f"{out} holds an earlier demo. Choose another --out, or add --overwrite")
+    if name == "segments":
+        if data or sealed:
+            raise InputError(
+                "demo segments makes up its customers, and takes neither --data nor --sealed"
+            )
+        _demo_segments(out, overwrite)
+        return
     job = write_job(read_loans(data), out / "job", sealed)
     source = f"the loans in {data}" if data else "synthetic loans (--data FILE reads real ones)"
     say(f"Two banks and an aggregator train on {source}.")
@@ -40,6 +50,22 @@ def demo(
     if data is None:
         print("The data is synthetic.")
     print(summary(run.details, factor=100, unit="percentage points"))
+    print(f"The report is {run.report}.")
+    print(f"The job is in {job}, ready to edit and to simulate.")
+
+
+def _demo_segments(out: Path, overwrite: bool) -> None:
+    from fedstack.run.demo import segments  # Slow to import.
+
+    job = segments.write_job(table := segments.customers(), out / "job")
+    say("Two banks and an aggregator segment synthetic customers.")
+    run = api.simulate(job, out, overwrite=overwrite)
+    print(f"The data is synthetic.\n{run}")
+    planted = table["planted"].sum()
+    for name, (found, others) in segments.outliers_found(table, run.predictions).items():
+        print(
+            f"{name} marks {found} of the {planted} planted outliers, and {others} other customers."
+        )
     print(f"The report is {run.report}.")
     print(f"The job is in {job}, ready to edit and to simulate.")
 

@@ -91,7 +91,7 @@ class Encoder(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Gives columns of mean 0 and population standard deviation 1 on the training rows."""
 
     parts: list[Scaled | Missing | OneHot]
-    muted: list[int]  # columns that are set to zero, as with others they would single out a row
+    muted: list[int]  # columns set to zero: with others they would single out a row, or repeat one
 
     @classmethod
     def fit(cls, features: pd.DataFrame, min_rows: int) -> Self:
@@ -114,6 +114,29 @@ class Encoder(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
                 "as together with other columns this would single out a row"
             )
         return cls(parts, muted)
+
+    @classmethod
+    def for_distances(cls, features: pd.DataFrame, min_rows: int) -> Self:
+        """For clustering. Rare categories are merged, but numbers keep their outliers.
+
+        A missing number gets no indicator, which would make a segment of the rows that lack it.
+        """
+        parts: list[Scaled | Missing | OneHot] = []
+        for name in features.columns:
+            cells = features[name]
+            found = (
+                _number(name, cells) if is_numeric(cells) else _categorical(name, cells, min_rows)
+            )
+            if not found:
+                report_dropped(
+                    name, is_numeric(cells) or cells.nunique(dropna=False) < 2, min_rows, "segments"
+                )
+            parts += found
+        # The second indicator of two categories mirrors the first, and would count them twice.
+        ends = np.cumsum([len(part.names) for part in parts]).tolist()
+        return cls(
+            parts, [end - 1 for end, p in zip(ends, parts, strict=True) if len(p.names) == 2]
+        )
 
     @property
     def names(self) -> list[str]:
@@ -160,6 +183,16 @@ def _numeric(name: str, cells: pd.Series, min_rows: int) -> list[Scaled | Missin
             "for an indicator"
         )
     return parts
+
+
+def _number(name: str, cells: pd.Series) -> list[Scaled | Missing | OneHot]:
+    known = np.sort(cells.dropna().to_numpy(np.float64))
+    absent = len(cells) - len(known)
+    if not len(known) or not (scaled := _scaled(name, known, absent, 1)):
+        return []
+    if absent:
+        log.warning(f"column {shown(name)}: {counted(absent, 'missing value')} set to the median")
+    return [scaled]
 
 
 def _scaled(name: str, known: Floats, absent: int, min_rows: int) -> Scaled | None:

@@ -8,6 +8,9 @@ from typing import Any
 
 from fedstack.errors import InputError
 from fedstack.learners.base import Learner
+from fedstack.learners.clusters.dbscan import Dbscan
+from fedstack.learners.clusters.kmeans import KMeans
+from fedstack.learners.clusters.xmeans import XMeans
 from fedstack.learners.estimator import LocalEstimator, make_estimator
 from fedstack.learners.linear import Linear
 from fedstack.learners.loading import load_class, split_name
@@ -21,6 +24,9 @@ BUILT_IN: dict[str, type[Learner]] = {
     "poisson": Poisson,
     "secureboost": SecureBoost,
     "sealedboost": SealedBoost,
+    "kmeans": KMeans,
+    "xmeans": XMeans,
+    "dbscan": Dbscan,
 }
 ENTRY_POINTS = "fedstack.learners"
 

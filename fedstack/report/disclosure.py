@@ -35,8 +35,8 @@ def _alignment(f: Findings) -> Learned:
         seen = f"That you have {f.sizes[f.role]:,} customers, and which of its own you have too."
     return Learned(
         seen,
-        f"That {lead} has {f.sizes[lead]:,} customers, which {shared} customers all banks share, "
-        "and which of those each fit was trained on.",
+        f"That {lead} has {f.sizes[lead]:,} customers, which {shared} customers all banks share"
+        + ("." if f.segments else ", and which of those each fit was trained on."),
         f"That the banks share {shared} customers, but not who they are.",
     )
 
@@ -94,6 +94,25 @@ def _sealedboost(f: Findings) -> Learned:
     )
 
 
+def _centroids(f: Findings) -> Learned:
+    both = (
+        "Which customers were drawn as seeds, each customer's cluster at every iteration, which "
+        "restart or split won, and the centres in the bank's own columns. Also total errors, to "
+        f"1%, of the customers in clusters of {f.min_group} or more. No single distance."
+    )
+    return Learned(both, both, "Table sizes, and the numbers of clusters and iterations.")
+
+
+def _dbscan(f: Findings) -> Learned:
+    return Learned(
+        "Which pairs of customers lie within eps of each other, as each partner agreed "
+        "(disclose_neighbours). From that, a partner's values can be estimated where customers "
+        "are dense.",
+        "Each customer's cluster, and who is noise.",
+        "Table sizes.",
+    )
+
+
 def _unknown(f: Findings) -> Learned:
     return Learned(
         *["This report cannot say. Each role's ledger.jsonl lists what it revealed."] * 3
@@ -106,6 +125,9 @@ REVEALS: dict[str, Callable[[Findings], Learned]] = {
     "poisson": _poisson,
     "secureboost": _secureboost,
     "sealedboost": _sealedboost,
+    "kmeans": _centroids,
+    "xmeans": _centroids,
+    "dbscan": _dbscan,
 }
 
 

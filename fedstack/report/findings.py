@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from fedstack.arrays import Floats, Integers
 from fedstack.learners.base import Insight
 from fedstack.settings.party import Privacy
 
@@ -29,6 +30,19 @@ class Results:
 
 
 @dataclass(frozen=True)
+class Segmentation:
+    """Every bank's, after clustering. Tables have the shared customers and this bank's columns."""
+
+    ids: pd.DataFrame
+    features: pd.DataFrame
+    #: The features, encoded and standardised.
+    matrix: Floats
+    labels: Mapping[str, Integers]
+    #: As under `models` in metrics.json.
+    models: Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
 class Findings:
     role: str
     #: The job's shared settings, with defaults filled in and `use` under each learner.
@@ -47,6 +61,7 @@ class Findings:
     #: By stage, then by peer.
     traffic: Mapping[str, Mapping[str, Traffic]]
     results: Results | None
+    segments: Segmentation | None = None
 
     @property
     def is_lead(self) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fedstack.arrays import Floats, Integers
+from fedstack.report.segment_metrics import counts
 
 _BASIS = {
     "test": "on the test rows",
@@ -32,6 +33,8 @@ def errors_by_fold(label: Floats, prediction: Floats, fold: Integers, folds: int
 
 def headline(metrics: Mapping[str, Any]) -> tuple[dict[str, dict[str, float]], str]:
     """Each model's errors on the rows that judge it best, and words for those rows."""
+    if metrics.get("task") == "clustering":
+        return counts(metrics), "among all shared customers"
     rows = "test" if metrics["test_rows"] else "train"
     basis = rows if metrics["test_rows"] or metrics["models"]["alone"]["folds"] else "fitted"
     return {name: model[rows] for name, model in metrics["models"].items()}, _BASIS[basis]

@@ -1,6 +1,6 @@
 """A bank's report, as one HTML page: which sections it has, and in what order."""
 
-from fedstack.report import regression
+from fedstack.report import clustering, regression
 from fedstack.report.disclosure import disclosure
 from fedstack.report.findings import Findings
 from fedstack.report.insights import importance, training
@@ -13,7 +13,10 @@ TASKS = {"regression": regression.sections}
 
 def render(findings: Findings) -> str:
     sections: list[Section | None]
-    if findings.results:
+    if findings.segments:
+        subtitle = f"on segments of the customers of {listed(findings.job['parties'])}"
+        sections = [*clustering.sections(findings, findings.segments), disclosure(findings)]
+    elif findings.results:
         subtitle = f"the lead, with {listed(findings.holders)}"
         opening = TASKS[findings.job["task"]](findings, findings.results)
         sections = [*opening, importance(findings), training(findings), disclosure(findings)]

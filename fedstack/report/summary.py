@@ -5,10 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedstack.report.metrics import headline, main_model
+from fedstack.report.segment_metrics import segment_summary
 
 
 def summary(metrics: Mapping[str, Any], factor: float = 1, unit: str = "") -> str:
     """Errors are multiplied by `factor`, and are then in `unit`."""
+    if metrics.get("task") == "clustering":
+        return segment_summary(metrics)
     models, basis = headline(metrics)
     largest = factor * max(model["rmse"] for model in models.values())
     decimals = max(0, 3 - math.floor(math.log10(largest or 1)))

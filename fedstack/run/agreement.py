@@ -22,12 +22,15 @@ class Terms(Message):
 def shared_settings(job: Job) -> dict[str, Any]:
     """The job with its defaults filled in, and without what may differ between hosts."""
     learners = declared_learners(job)
-    return job.model_dump(exclude={"aggregator", "meta_settings"}) | {
+    shared = job.model_dump(exclude={"aggregator", "meta_settings"}) | {
         "[meta]": job.sgd.model_dump() if job.meta == "sgd" else job.meta_settings,
         "parties": {bank: {} for bank in job.banks},
         "learners": list(learners),
         "learner": {name: declared.terms() for name, declared in learners.items()},
     }
+    if job.task == "clustering":
+        del shared["meta"], shared["[meta]"]
+    return shared
 
 
 def prediction_settings(job: Job) -> dict[str, Any]:

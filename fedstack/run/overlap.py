@@ -24,7 +24,9 @@ def split_rows(job: Job, rows: int, sizes: Mapping[str, int]) -> Folds:
         return folds
     known = ", ".join(f"{bank} has {size:,}" for bank, size in sizes.items())
     found = f"the banks have {rows:,} customers in common" + (f" ({known})" if known else "")
-    if rows:
+    if rows and job.task == "clustering":
+        found += f", and clustering needs {needed}"
+    elif rows:
         found += (
             f", which leaves {folds.train:,} to train on with test_size = {job.test_size:g}; "
             f"folds = {job.folds} needs {needed}"

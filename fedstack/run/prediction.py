@@ -20,6 +20,7 @@ from fedstack.learners.loading import split_name
 from fedstack.learners.registry import declared_learners
 from fedstack.net.messages import Message
 from fedstack.net.network import Network
+from fedstack.run import clustering
 from fedstack.run.agreement import check_versions, prediction_settings
 from fedstack.run.events import Stages
 from fedstack.run.model import load_model
@@ -59,6 +60,8 @@ class Predicting:
             model.files,
             Path(task.out, task.role),
         )
+        if self._trained.task == "clustering":
+            self._learners = clustering.predicting(self._learners, task.role == job.lead)
         self._parts = {name: each.load(model.parts[name]) for name, each in self._learners.items()}
         self._meta = None if model.meta is None else MetaLearner(self._trained).load(model.meta)
         settings = model.party | {"data": task.data}
@@ -113,7 +116,8 @@ class Predicting:
 
     def _tabulate(self, alignment: Alignment, base: dict[str, Floats]) -> pd.DataFrame:
         """Every row of the lead's file. One that cannot be scored is kept, with the reason."""
-        models: dict[str, Any] = combine(base, self._meta)
+        segments = self._trained.task == "clustering"
+        models: dict[str, Any] = base if segments else combine(base, self._meta)
         scores = pd.DataFrame(models, index=alignment.rows).reindex(self._table.ids.index)
         failed = ~np.isfinite(scores.to_numpy(float)).all(axis=1)
         reasons = np.full(len(scores), "", dtype=object)
@@ -127,6 +131,7 @@ class Predicting:
             log.warning(
                 "%d of %d customers have no score: see the column reason", count, len(scores)
             )
+        scores = scores.astype("Int64") if segments else scores
         scores = scores.mask(pd.Series(failed), axis=0).assign(reason=reasons)
         return pd.concat([self._table.ids, scores], axis=1)
 

@@ -14,11 +14,13 @@ from fedstack.ensemble.folds import Folds
 from fedstack.ensemble.stacking import MetaLearner
 from fedstack.errors import InputError
 from fedstack.learners.base import Data, Insight
+from fedstack.learners.clusters.base import Clusterer
 from fedstack.learners.registry import declared_learners, make_learners
 from fedstack.net.messages import Message
 from fedstack.net.network import Network
-from fedstack.report.findings import Findings, Results, Traffic
+from fedstack.report.findings import Findings, Results, Segmentation, Traffic
 from fedstack.report.page import render
+from fedstack.run import clustering
 from fedstack.run.agreement import check_versions, shared_settings, versions
 from fedstack.run.checkpoints import Checkpoint, Checkpoints
 from fedstack.run.estimate import Size, check_training, warn_of_alignment
@@ -56,7 +58,9 @@ class Training:
         self._learners = make_learners(job)
         self.terms = shared_settings(job)
         self._party = party = Party.load(party_file)
-        if role == job.lead and party.label is None:
+        if job.task == "clustering":
+            clustering.check_party(party, self._learners, role == job.lead, str(party_file))
+        elif role == job.lead and party.label is None:
             raise InputError(f'{party_file}: {role} is the lead, so it needs label = "COLUMN"')
         if role != job.lead and (party.label or party.exposure):
             raise InputError(f"{party_file}: only the lead, {job.lead}, has a label or exposure")
@@ -89,7 +93,11 @@ class Training:
         folds = split_rows(job, len(table.keys), alignment.sizes)
 
         stages.enter("encode")
-        data = encode(table, folds, self._party.privacy, opening.min_group, self._role == job.lead)
+        privacy = self._party.privacy
+        if job.task == "clustering":
+            data = clustering.encode(table, self._learners, privacy, opening.min_group)
+        else:
+            data = encode(table, folds, privacy, opening.min_group, self._role == job.lead)
         secure = Secure(network, job, stages.progress)
         size = Size(folds.train, folds.count + 1, secure.counts(len(data.encoder.names)))
         check_training(job, self.terms["learner"], size, announce=secure.is_lead)
@@ -104,15 +112,21 @@ class Training:
             else:
                 stages.enter(name)
                 secure.announce(name)
-                fitted = cross_fit(secure, learner, data, table, folds)
+                fitted = (
+                    learner.cluster(secure, data, job.seed)
+                    if isinstance(learner, Clusterer)
+                    else cross_fit(secure, learner, data, table, folds)
+                )
                 done[name] = Checkpoint(opening.run, *fitted, learner.insight, stages.elapsed)
                 self._checkpoints.save(name, done[name])
 
-        stages.enter("stack")
-        secure.announce("stack")
+        stages.enter(last := "describe" if job.task == "clustering" else "stack")
+        secure.announce(last)
         secure.finish()
-        meta = results = None
-        if secure.is_lead:
+        meta = results = segments = None
+        if job.task == "clustering":
+            segments = clustering.conclude(self._output, data, done, stages, secure.is_lead)
+        elif secure.is_lead:
             base = {name: checkpoint.predictions for name, checkpoint in done.items()}
             meta, results = write_results(
                 self._output, job, self._learners, table, folds, base, stages
@@ -122,7 +136,7 @@ class Training:
         model = SavedModel(*origin, table.schema, data.encoder, parts, meta, self._plugin_files())
         write_json(self._output.stage(MODEL), model)
         insights = {name: checkpoint.insight for name, checkpoint in done.items()}
-        self._report(network, stages, alignment, opening.min_group, insights, results)
+        self._report(network, stages, alignment, opening.min_group, insights, results, segments)
 
     def publish(self) -> None:
         self._output.publish()
@@ -144,6 +158,7 @@ class Training:
         min_group: int,
         insights: dict[str, Insight],
         results: Results | None,
+        segments: Segmentation | None,
     ) -> None:
         schema = self._table.schema
         findings = Findings(
@@ -166,6 +181,7 @@ class Training:
                 for stage, links in network.ledger.totals().by_stage.items()
             },
             results=results,
+            segments=segments,
         )
         self._output.stage(REPORT).write_text(render(findings), encoding="utf-8")
 

@@ -12,6 +12,8 @@ from fedstack.settings.base import FilePath, Settings, parse_toml, read_text
 
 AGGREGATOR = "aggregator"
 MAX_FOLDS = 20
+# Clustering fits once, on all rows, in shares.
+_CLUSTERING = {"engine": "shares", "folds": 0, "test_size": 0}
 
 Address = Annotated[str, StringConstraints(pattern=r"^[\w.\-\[\]:]+:\d{1,5}$")]
 
@@ -37,7 +39,7 @@ class Sgd(Settings):
 
 
 class Job(Settings):
-    task: Literal["regression"] = "regression"
+    task: Literal["regression", "clustering"] = "regression"
     lead: str
     learners: list[str] = Field(min_length=1)
     engine: Literal["paillier", "shares"] = "paillier"
@@ -117,6 +119,19 @@ class Job(Settings):
         if values.get("[meta]") and values.get("meta") == "linear":
             raise ValueError('the settings under [meta] need meta = "sgd"')
         return {"meta": "sgd", **values} if values.get("[meta]") else values
+
+    @model_validator(mode="before")
+    @classmethod
+    def _clustering_fits_once(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if values.get("task") != "clustering":
+            return values
+        for name in ("[meta]", "meta", *_CLUSTERING):
+            if name in values and values[name] != _CLUSTERING.get(name):
+                raise ValueError(
+                    f'{name} has no effect on task = "clustering", which fits each learner once, '
+                    "on all shared customers and on the shares engine. Remove it"
+                )
+        return values | _CLUSTERING
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -18,6 +18,7 @@ class Privacy(Settings):
     score_step: float = Field(default=0.25, ge=0)
     min_group: int = Field(default=10, ge=1)
     disclose_bands: int = Field(default=0, ge=0, le=MAX_BANDS)
+    disclose_neighbours: bool = False
 
     @field_validator("disclose_bands")
     @classmethod

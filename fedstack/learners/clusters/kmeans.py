@@ -97,7 +97,9 @@ class Centroids(Clusterer):
         progress: Callable[[float], None] = lambda done: None,
     ) -> Fit:
         starts = seed_centres(space, k, self.settings.restarts, random)
-        fit = best_of(space, lloyd(space, starts, self.settings.max_iterations, TRIAL_SLACK, progress))
+        fit = best_of(
+            space, lloyd(space, starts, self.settings.max_iterations, TRIAL_SLACK, progress)
+        )
         if len(fit.centres) < k:
             log.warning(
                 f"{k} segments were asked for, but there are only {len(fit.centres)} distinct "

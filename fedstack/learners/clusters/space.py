@@ -36,7 +36,7 @@ def batches(count: int, words_each: int) -> Iterator[slice]:
 
 
 def count_columns(secure: Secure, data: Data) -> int:
-    own = np.array([len(data.encoder.names)])
+    own = np.array([len(data.encoder.names) - len(data.encoder.muted)])
     if not (columns := int(secure.shares.reveal(own, None, "number of columns")[0])):
         raise InputError(
             "no bank has a column in which the shared customers differ, so there are no segments"
@@ -102,7 +102,9 @@ class Space:
         """Which of these errors is least. None may exceed the total."""
         return int(self._least(errors[None] / (2 * self.total), reason)[0])
 
-    def open_errors(self, models: Sequence[Integers], min_group: int) -> list[tuple[Integers, float]]:
+    def open_errors(
+        self, models: Sequence[Integers], min_group: int
+    ) -> list[tuple[Integers, float]]:
         """For each labelling: its groups' sizes and its error, to 1%, on the ordinary rows.
 
         Those are in a group of `min_group` or more in every labelling. Otherwise two errors,
@@ -142,7 +144,8 @@ class Space:
         bits = min(_BITS, 62 - low)
         entries = (_fixed(values, bits) << low) + shares.constant(np.arange(count))
         winners = shares.tournament(
-            entries[None], lambda later, earlier: shares.is_negative(later - earlier, bits + low + 2)
+            entries[None],
+            lambda later, earlier: shares.is_negative(later - earlier, bits + low + 2),
         )
         return (shares.reveal(winners[0] << (64 - low), to, reason) >> (64 - low)) & (2**low - 1)
 

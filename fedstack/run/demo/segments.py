@@ -11,9 +11,7 @@ from fedstack.report.segment_metrics import is_outlier
 ROWS = 1200
 COLUMNS = {"bank_a": ["age", "gender", "cards"], "bank_b": ["transactions", "amount"]}
 # Each kind of customer: its share, and its mean age, cards, transactions and amount.
-_KINDS = np.array(
-    [[0.45, 27, 2, 45, 14_000], [0.33, 45, 6, 85, 62_000], [0.22, 66, 2, 14, 26_000]]
-)
+_KINDS = np.array([[0.45, 27, 2, 45, 14_000], [0.33, 45, 6, 85, 62_000], [0.22, 66, 2, 14, 26_000]])
 _SPREAD = [4, 0.5, 6, 5_000]
 # Outliers: an extreme amount, an extreme number of transactions, or very many cards.
 _PLANTED = [("amount", 260_000), ("transactions", 330), ("cards", 21)] * 2

@@ -69,7 +69,7 @@ def from_files(request: Request, id_case: IdCase) -> dict[str, Bank]:
         left_out = dict.fromkeys(ignored[bank], "as asked")
         if is_lead:
             party = with_label(party, request, grid)
-        else:
+        elif request.label is not None:
             left_out |= {column.name: "the label's name" for column in grid.matches(request.label)}
         banks[bank] = read_bank(found[bank], party, id_case, left_out)
     if len({len(bank.party.id) for bank in banks.values()}) > 1:
@@ -80,7 +80,11 @@ def from_files(request: Request, id_case: IdCase) -> dict[str, Bank]:
 
 def expected(request: Request, ids: Sequence[str]) -> list[str]:
     """Names by which to know a file's header and sheet."""
-    return [request.label, *ids, *(name for value in ids for name in names_in(value))]
+    return [
+        *filter(None, [request.label]),
+        *ids,
+        *(name for value in ids for name in names_in(value)),
+    ]
 
 
 def with_label(party: Party, request: Request, grid: Grid) -> Party:
@@ -125,6 +129,8 @@ def _lead(request: Request, grids: Mapping[str, Grid]) -> str:
         if request.lead not in grids:
             raise InputError(f"--lead {shown(request.lead)} is not one of {listed(grids)}")
         return request.lead
+    if request.label is None:
+        return next(iter(grids))
     owners = _owners("--label", request.label, grids)
     if len(owners) > 1:
         raise InputError(

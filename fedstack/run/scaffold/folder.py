@@ -16,7 +16,7 @@ from fedstack.ensemble.folds import Folds
 from fedstack.errors import InputError
 from fedstack.run.scaffold import split
 from fedstack.run.scaffold.banks import Bank, from_files
-from fedstack.run.scaffold.learners import choose_learners
+from fedstack.run.scaffold.learners import choose_clusterers, choose_learners
 from fedstack.run.scaffold.rehearsal import rehearse
 from fedstack.run.scaffold.request import Request
 from fedstack.run.scaffold.text import job_text, party_text
@@ -58,11 +58,12 @@ class Scaffold:
             unused = [f"  {'left out':<12} {printable(c)} ({w})" for c, w in bank.left_out.items()]
             lines += [*unused, ""]
         rows, train = self.folds.rows, self.folds.train
+        use = f": {train:,} for training, {rows - train:,} for testing"
         # Such a folder would be taken for an option.
         start = "./" if str(self.folder).startswith("-") else ""
         job, out = (shlex.quote(f"{start}{self.folder / name}") for name in ("job.toml", "run"))
         lines += [
-            f"{rows:,} customers in common: {train:,} for training, {rows - train:,} for testing.",
+            f"{rows:,} customers in common{use * (self.job.task != 'clustering')}.",
             f"Learners: {', '.join(self.job.learners)}.",
             *(printable(f"{name} is left out: {why}.") for name, why in self.refused.items()),
             "",
@@ -82,7 +83,10 @@ def create(request: Request) -> Scaffold:
         else:
             banks = split.from_pooled(request, request.split, id_case)
         lead = next(iter(banks.values()))
-        learners, refused = choose_learners(lead.table, request.disclose_bands)
+        if request.task == "clustering":
+            learners, refused = choose_clusterers(request.disclose_neighbours)
+        else:
+            learners, refused = choose_learners(lead.table, request.disclose_bands)
         job = _job(request, list(banks), learners)
         folds = rehearse(job, banks)
     except InputError as error:
@@ -91,7 +95,7 @@ def create(request: Request) -> Scaffold:
         raise InputError(f"{error}\nNothing was written.{hint}") from None
     files: dict[Path, str | pd.DataFrame] = {}
     for name, bank in banks.items():
-        files[folder / name / "party.toml"] = party_text(bank)
+        files[folder / name / "party.toml"] = party_text(bank, job.task, name == job.lead)
         if request.split is not None:
             files[folder / name / split.DATA] = split.frame(bank)
     files[folder / "job.toml"] = job_text(job, refused)
@@ -101,7 +105,12 @@ def create(request: Request) -> Scaffold:
 
 
 def _job(request: Request, banks: list[str], learners: list[str]) -> Job:
-    values = {"lead": banks[0], "learners": learners, "id_case": request.id_case}
+    values = {
+        "task": request.task,
+        "lead": banks[0],
+        "learners": learners,
+        "id_case": request.id_case,
+    }
     return Job.parse(values | {"parties": {bank: {} for bank in banks}}, "the options")
 
 

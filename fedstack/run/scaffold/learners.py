@@ -1,6 +1,7 @@
 """Which learners a new job gets."""
 
 from fedstack.data.table import Table
+from fedstack.learners.clusters.dbscan import MAX_ROWS
 
 
 def choose_learners(lead: Table, disclose_bands: int) -> tuple[list[str], dict[str, str]]:
@@ -17,3 +18,14 @@ def choose_learners(lead: Table, disclose_bands: int) -> tuple[list[str], dict[s
         objections["sealedboost"] = ""
     chosen = [name for name, objection in objections.items() if not objection]
     return chosen, {name: objection for name, objection in objections.items() if objection}
+
+
+def choose_clusterers(disclose_neighbours: bool) -> tuple[list[str], dict[str, str]]:
+    if disclose_neighbours:
+        return ["xmeans", "kmeans", "dbscan"], {}
+    objection = (
+        "it shows the lead which customers are close to each other, so it needs the other banks' "
+        "consent: --disclose-neighbours, or disclose_neighbours in their party files. It takes "
+        f"up to {MAX_ROWS:,} customers"
+    )
+    return ["xmeans", "kmeans"], {"dbscan": objection}

@@ -8,6 +8,7 @@ from fedstack.data.bands import Bands
 from fedstack.ensemble.folds import Folds
 from fedstack.errors import InputError
 from fedstack.learners.registry import make_learners
+from fedstack.run import clustering
 from fedstack.run.overlap import split_rows
 from fedstack.run.results import check_column_names
 from fedstack.run.scaffold.banks import Bank
@@ -32,6 +33,9 @@ def rehearse(job: Job, banks: Mapping[str, Bank]) -> Folds:
         table = bank.table.take(np.array([row_of[key] for key in keys]))
         privacy = bank.party.privacy
         try:
+            if job.task == "clustering":
+                clustering.encode(table, make_learners(job), privacy, privacy.min_group)
+                continue
             data = encode(table, folds, privacy, privacy.min_group, name == job.lead)
             if name == job.lead:
                 Bands.fit(data.features, MAX_BANDS, 1)

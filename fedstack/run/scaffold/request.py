@@ -16,7 +16,8 @@ class Request:
     """The options as typed. In a list, BANK=VALUE is for one bank and VALUE for the others."""
 
     folder: Path
-    label: str
+    label: str | None
+    task: str = "regression"
     data: Sequence[str] = ()
     split: Path | None = None
     columns: Sequence[str] = ()
@@ -32,6 +33,7 @@ class Request:
     decimal: Sequence[str] = ()
     missing: Sequence[str] = ()
     disclose_bands: int = 0
+    disclose_neighbours: bool = False
     min_group: int = Privacy().min_group
 
     def __post_init__(self) -> None:
@@ -39,6 +41,17 @@ class Request:
             raise InputError("give either --data BANK=FILE for each bank, or --split FILE")
         if self.data and (self.columns or self.banks):
             raise InputError("--columns and --banks go with --split, not with --data")
+        if self.task == "clustering":
+            if self.label is not None or self.exposure is not None or self.disclose_bands:
+                raise InputError(
+                    "--task clustering takes no --label, --exposure or --disclose-bands"
+                )
+        elif self.label is None:
+            raise InputError(
+                "give --label COLUMN to predict, or --task clustering to find segments"
+            )
+        elif self.disclose_neighbours:
+            raise InputError("--disclose-neighbours goes with --task clustering")
         if not str(self.folder).isprintable():
             raise InputError(f"{shown(str(self.folder))}: choose a name that can be typed")
 
@@ -55,7 +68,9 @@ class Request:
 
     def privacy(self, is_lead: bool) -> Privacy:
         bands = 0 if is_lead else self.disclose_bands
-        return Privacy.parse({"min_group": self.min_group, "disclose_bands": bands}, "the options")
+        values = {"min_group": self.min_group, "disclose_bands": bands}
+        values["disclose_neighbours"] = self.disclose_neighbours and not is_lead
+        return Privacy.parse(values, "the options")
 
 
 def by_bank(option: str, values: Sequence[str], what: str) -> dict[str, str]:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 import tomli_w
 
 from fedstack.data.messages import printable
+from fedstack.learners.registry import declared_learners
 from fedstack.run.scaffold.banks import Bank
 from fedstack.settings.job import Job
 from fedstack.settings.party import Reading
@@ -18,27 +19,44 @@ _READING = {
 }
 
 
+_CLUSTERERS = {
+    "xmeans": {"k_min": "the fewest clusters", "k_max": "the most; BIC picks between them"},
+    "kmeans": {"k": "the number of segments"},
+    "dbscan": {"eps": "in standard deviations", "min_samples": "within eps of a core customer"},
+}
+
+
 def job_text(job: Job, refused: Mapping[str, str]) -> str:
+    clusters = job.task == "clustering"
+    fitting = [
+        _setting("folds", job.folds, "for stacking; 0 fits each learner once"),
+        _setting("test_size", job.test_size, "a share of the customers, or a number of them"),
+        _setting("seed", job.seed, "decides the test rows and the folds"),
+    ]
     lines = [
         "# The job, which all banks agree on. Run it with: fedstack simulate job.toml --out DIR",
         _setting("task", job.task),
-        _setting("lead", job.lead, "the bank with the label"),
+        _setting("lead", job.lead, "gets the results" if clusters else "the bank with the label"),
         "",
         *(_comment(f"{name} is left out: {why}.") for name, why in refused.items()),
         _setting("learners", job.learners),
         "",
-        _setting("folds", job.folds, "for stacking; 0 fits each learner once"),
-        _setting("test_size", job.test_size, "a share of the customers, or a number of them"),
-        _setting("seed", job.seed, "decides the test rows and the folds"),
+        *([_setting("seed", job.seed, "decides the starting centres")] if clusters else fitting),
         _setting("id_case", job.id_case, '"ignore" matches ab1 with AB1; "exact" does not'),
     ]
     for bank in job.banks:
         lines += ["", f"[parties.{bank}]", _setting("config", f"{bank}/party.toml")]
+    if clusters:
+        for name, declared in declared_learners(job).items():
+            values = declared.terms()
+            lines += ["", f"[learner.{name}]"]
+            lines += [_setting(key, values[key], why) for key, why in _CLUSTERERS[name].items()]
+        return "\n".join([*lines, ""])
     lines += ["", "# A learner's settings go in a table of its own:", "# [learner.linear]"]
     return "\n".join([*lines, "# l2 = 0.01", ""])
 
 
-def party_text(bank: Bank) -> str:
+def party_text(bank: Bank, task: str, is_lead: bool) -> str:
     party, privacy, types = bank.party, bank.party.privacy, bank.types
     lines = ["# Private to this bank. Paths are relative to this file."]
     lines.append(_setting("data", party.data.as_posix()))
@@ -64,7 +82,12 @@ def party_text(bank: Bank) -> str:
         "# The fewest rows, per fold, in a category or band. Smaller groups expose customers.",
         _setting("min_group", privacy.min_group),
     ]
-    if party.label is None:
+    if task == "clustering" and not is_lead:
+        lines += [
+            "# Consent to dbscan: the lead learns which pairs of customers are close.",
+            _setting("disclose_neighbours", privacy.disclose_neighbours),
+        ]
+    elif not is_lead:
         lines += [
             "# Scores are rounded to this share of their spread before the lead sees them.",
             _setting("score_step", privacy.score_step),
