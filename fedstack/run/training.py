@@ -112,12 +112,12 @@ class Training:
             else:
                 stages.enter(name)
                 secure.announce(name)
-                fitted = (
+                part, values = (
                     learner.cluster(secure, data, job.seed)
                     if isinstance(learner, Clusterer)
                     else cross_fit(secure, learner, data, table, folds)
                 )
-                done[name] = Checkpoint(opening.run, *fitted, learner.insight, stages.elapsed)
+                done[name] = Checkpoint(opening.run, part, values, learner.insight, stages.elapsed)
                 self._checkpoints.save(name, done[name])
 
         stages.enter(last := "describe" if job.task == "clustering" else "stack")

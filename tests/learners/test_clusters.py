@@ -48,10 +48,8 @@ def inertia(x, labels):
 
 def separated(k, rows=400, seed=0):
     random = np.random.default_rng(seed)
-    corners = np.indices([3] * 5).reshape(5, -1).T[1:-1]
+    corners = np.indices([3] * 5).reshape(5, -1).T
     centres = corners[random.choice(len(corners), k, replace=False)]
-    # A column in which no centres differ would be standardised to pure noise.
-    centres[0], centres[1] = 0, 2
     truth = random.integers(k, size=rows)
     return 10 * centres[truth] + random.normal(size=(rows, 5)), truth
 

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -12,7 +11,7 @@ from fedstack.arrays import Floats, Integers
 from fedstack.learners.base import Data, Part
 from fedstack.learners.clusters.base import Clusterer, by_size
 from fedstack.learners.clusters.seeding import seed_centres
-from fedstack.learners.clusters.space import NO_ROW, Space, count_columns
+from fedstack.learners.clusters.space import NO_ROW, Space, count_columns, ordinary
 from fedstack.secure.operations import Secure
 from fedstack.settings.base import Settings
 
@@ -49,7 +48,7 @@ def lloyd(
         for fit in active:
             _move_centres(space, fit)
         for fit, labels in zip(active, space.nearest([f.centres for f in active]), strict=True):
-            fit.moved = np.count_nonzero(labels != fit.labels)
+            fit.moved = int(np.count_nonzero(labels != fit.labels))
             fit.labels, fit.iterations = labels, fit.iterations + 1
         progress(1 - len(active) / len(fits))
     return fits
@@ -119,9 +118,17 @@ class Centroids(Clusterer):
         labels, order = by_size(fit.labels)
         return Fit(fit.centres[order], labels)
 
-    def _part(self, space: Space, fit: Fit, facts: dict[str, Any]) -> Part:
-        sizes = {"rows": space.rows, "columns": space.columns}
-        return {"centres": fit.centres, **sizes, "facts": facts}
+    def _part(self, space: Space, fit: Fit, rows: Integers) -> Part:
+        """`rows` are those whose error may be opened."""
+        facts = {}
+        if len(rows):
+            facts = {"inertia": space.open_error(rows, fit.labels), "inertia_rows": len(rows)}
+        return {
+            "centres": fit.centres,
+            "rows": space.rows,
+            "columns": space.columns,
+            "facts": facts,
+        }
 
 
 class KMeansSettings(Iterating):
@@ -135,7 +142,4 @@ class KMeans(Centroids):
         space = Space(secure, data.matrix, count_columns(secure, data))
         start = self._start(space, self.settings.k, np.random.default_rng(seed), secure.progress)
         fit = self._finish(space, start)
-        facts = {}
-        for sizes, error in space.open_errors([fit.labels], data.min_rows):
-            facts = {"inertia": error, "inertia_rows": int(sizes.sum())}
-        return self._part(space, fit, facts), fit.labels
+        return self._part(space, fit, ordinary([fit.labels], data.min_rows)), fit.labels

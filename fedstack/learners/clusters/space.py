@@ -28,6 +28,7 @@ _BITS = 50
 _REACH = 3
 # The errors that can be opened: steps of 1%, down to a billionth of the total.
 _LADDER = 1.01 ** -np.arange(2084.0)
+_ERRORS = "rounded errors of large groups"
 
 
 def batches(count: int, words_each: int) -> Iterator[slice]:
@@ -42,6 +43,19 @@ def count_columns(secure: Secure, data: Data) -> int:
             "no bank has a column in which the shared customers differ, so there are no segments"
         )
     return columns
+
+
+def ordinary(models: Sequence[Integers], min_group: int) -> Integers:
+    """The rows whose errors may be opened: those in a group of `min_group` in every labelling.
+
+    Otherwise two errors, with an outlier inside a segment and apart, would differ by its distance.
+    """
+    rows = np.arange(len(models[0]))
+    while True:
+        large = np.all([np.bincount(m[rows])[m[rows]] >= min_group for m in models], axis=0)
+        if large.all():
+            return rows
+        rows = rows[large]
 
 
 class Space:
@@ -66,12 +80,12 @@ class Space:
 
     def means(self, labels: Integers, count: int) -> Floats:
         """Each group's centre; zeros for an empty one."""
-        sums = np.column_stack([np.bincount(labels, column, count) for column in self.points.T])
-        return sums / np.bincount(labels, minlength=count).clip(1)[:, None]
+        sizes = np.bincount(labels, minlength=count)
+        return _sums(self.points, labels, count) / sizes.clip(1)[:, None]
 
     def errors(self, labels: Integers, count: int) -> Floats:
-        """Each group's sum of squared distances to its mean."""
-        return np.bincount(labels, self.distances_to(self.means(labels, count), labels), count)
+        """Groups x this bank's columns: the sums of squared differences from the group's mean."""
+        return _sums(np.square(self.points - self.means(labels, count)[labels]), labels, count)
 
     def nearest(self, runs: Sequence[Floats], to: str | None = None) -> Integers:
         """Runs x rows: the nearest of each run's centres. All banks learn it, or only `to`."""
@@ -98,40 +112,28 @@ class Space:
             found.append(self._least(-np.pad(inside, [(0, 0), (1, 0)]), "seed rows") - 1)
         return np.concatenate(found).reshape(-1, count)
 
-    def best(self, errors: Floats, reason: str) -> int:
-        """Which of these errors is least. None may exceed the total."""
-        return int(self._least(errors[None] / (2 * self.total), reason)[0])
+    def best(self, costs: Floats, reason: str) -> int:
+        """Which cost is least. Summed over the banks, no two may differ by more than the total."""
+        return int(self._least(costs[None] / (2 * self.total), reason)[0])
 
-    def open_errors(
-        self, models: Sequence[Integers], min_group: int
-    ) -> list[tuple[Integers, float]]:
-        """For each labelling: its groups' sizes and its error, to 1%, on the ordinary rows.
+    def errors_of(self, rows: Integers, labels: Integers) -> Floats:
+        """Each column's error in these rows, as if there were no others."""
+        rest = int(labels.max()) + 1
+        groups = np.full(self.rows, rest)
+        groups[rows] = labels[rows]
+        return self.errors(groups, rest + 1)[:rest].sum(axis=0)
 
-        Those are in a group of `min_group` or more in every labelling. Otherwise two errors,
-        with an outlier inside a segment and apart from it, would differ by its distance.
-        With no such rows, the list is empty.
-        """
-        kept = np.arange(self.rows)
-        while len(kept):
-            large = np.all([np.bincount(m[kept])[m[kept]] >= min_group for m in models], axis=0)
-            if large.all():
-                break
-            kept = kept[large]
-        else:
-            return []
-        errors = []
-        for labels in models:
-            rest = int(labels.max()) + 1
-            groups = np.full(self.rows, rest)
-            groups[kept] = labels[kept]
-            errors.append(self.errors(groups, rest + 1)[:rest].sum() / self.total)
+    def open_error(self, rows: Integers, labels: Integers) -> float:
+        """The error in these rows over all banks' columns, to 1%. They must be `ordinary`."""
+        error = _fixed(self.errors_of(rows, labels).sum(keepdims=True) / self.total, _BITS)
         steps = self.shares.constant(_fixed(_LADDER[1:] * 1.01**0.5, _BITS))
-        below = self.shares.is_negative(_fixed(np.array(errors), _BITS)[:, None] - steps, _BITS + 2)
-        rungs = self.shares.reveal(below.sum(axis=1), None, "rounded errors of large groups")
-        return [
-            (np.bincount(labels[kept]), float(self.total * _LADDER[rung]))
-            for labels, rung in zip(models, rungs, strict=True)
-        ]
+        below = self.shares.is_negative(error - steps, _BITS + 2).sum(keepdims=True)
+        return float(self.total * _LADDER[self.shares.reveal(below, None, _ERRORS)[0]])
+
+    def open_log_errors(self, logs: Floats) -> Floats:
+        """The sums over the banks, to 0.01. They must be of `ordinary` rows."""
+        steps = self.shares.truncate(_fixed(100 * logs, 16) + self.shares.constant(2**15), 16)
+        return self.shares.reveal(steps, None, _ERRORS) / 100
 
     def _least(self, values: Floats, reason: str, to: str | None = None) -> Integers:
         """The first position of the least sum over the banks, along the last axis.
@@ -148,6 +150,10 @@ class Space:
             lambda later, earlier: shares.is_negative(later - earlier, bits + low + 2),
         )
         return (shares.reveal(winners[0] << (64 - low), to, reason) >> (64 - low)) & (2**low - 1)
+
+
+def _sums(values: Floats, labels: Integers, count: int) -> Floats:
+    return np.column_stack([np.bincount(labels, column, count) for column in values.T])
 
 
 def _fixed(values: Floats, bits: int) -> Integers:

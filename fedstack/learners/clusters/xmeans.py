@@ -1,11 +1,6 @@
-"""X-means: split one cluster at a time up to `k_max`, and keep the K with the best BIC.
-
-BIC is a public term less a multiple of the error's logarithm. So the best BIC has the least
-error times a public factor, which the banks find without opening any error.
-"""
+"""X-means: split one cluster at a time up to `k_max`, and keep the K with the best BIC."""
 
 import itertools
-from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
@@ -13,8 +8,9 @@ from pydantic import Field, model_validator
 
 from fedstack.arrays import Floats, Integers
 from fedstack.learners.base import Data, Part
+from fedstack.learners.clusters.bic import Bic, Model
 from fedstack.learners.clusters.kmeans import MAX_K, TRIAL_SLACK, Centroids, Fit, Iterating, lloyd
-from fedstack.learners.clusters.space import NO_ROW, Space, batches, count_columns
+from fedstack.learners.clusters.space import NO_ROW, Space, batches, count_columns, ordinary
 from fedstack.secure.operations import Secure
 
 # Ways to split each cluster: from its farthest row, which finds outliers, and from random ones.
@@ -42,51 +38,36 @@ class XMeans(Centroids):
         random, k_min = np.random.default_rng(seed), self.settings.k_min
         # With nearly a centre for each row, the error vanishes and BIC means nothing.
         k_max = min(self.settings.k_max, space.rows // 2)
-        fits = [self._start(space, k_min, random)]
+        bic, fits = Bic(space), [self._start(space, k_min, random)]
         for k in range(k_min, k_max):
-            if (centres := _split(space, fits[-1], random)) is None:
+            if (centres := _split(space, bic, fits[-1], random)) is None:
                 break
             fits += lloyd(space, [centres], _AFTER, TRIAL_SLACK)
             secure.progress((k / k_max) ** 2)
 
-        fit = fits[_best(space, [_summary(space, fit) for fit in fits])]
+        fit = fits[bic.best([_model(space, fit) for fit in fits])]
         # An early split may have cut a cluster whose halves later got a centre each.
-        while len(fit.centres) > k_min and (centres := _merge(space, fit)) is not None:
+        while len(fit.centres) > k_min and (centres := _merge(space, bic, fit)) is not None:
             [fit] = lloyd(space, [centres], _AFTER, TRIAL_SLACK)
             fits.append(fit)
         fit = self._finish(space, fit)
 
-        tried = {len(each.centres): each.labels for each in [*fits, fit]}
-        opened = dict(zip(tried, space.open_errors([*tried.values()], data.min_rows), strict=False))
-        facts = {}
-        if opened and (chosen := opened[len(fit.centres)])[0].sum() > max(tried):
-            curve = {str(k): bic(*opened[k], space.columns) for k in sorted(opened)}
-            facts = {"inertia": chosen[1], "inertia_rows": int(chosen[0].sum()), "bic": curve}
-        return self._part(space, fit, facts), fit.labels
+        tried = dict(sorted({len(each.centres): each.labels for each in [*fits, fit]}.items()))
+        rows = ordinary([*tried.values()], data.min_rows)
+        part = self._part(space, fit, rows)
+        if len(rows):
+            models = [Model(np.bincount(m[rows]), space.errors_of(rows, m)) for m in tried.values()]
+            part["facts"]["bic"] = dict(zip(map(str, tried), bic.open(models), strict=True))
+        return part, fit.labels
 
 
-def bic(sizes: Integers, error: float, columns: int) -> float:
-    """Of spherical Gaussians with one variance, as Pelleg and Moore's. Higher is better."""
-    sizes = sizes[sizes > 0]
-    rows, k = sizes.sum(), len(sizes)
-    freedom = columns * max(rows - k, 1)
-    fit = -rows * columns / 2 * np.log(2 * np.pi * error / freedom) - freedom / 2
-    return float(sizes @ np.log(sizes / rows) + fit - k * (columns + 1) / 2 * np.log(rows))
-
-
-def _summary(space: Space, fit: Fit) -> tuple[Integers, float]:
+def _model(space: Space, fit: Fit) -> Model:
     count = len(fit.centres)
-    return np.bincount(fit.labels, minlength=count), space.errors(fit.labels, count).sum()
+    errors = space.errors(fit.labels, count).sum(axis=0)
+    return Model(np.bincount(fit.labels, minlength=count), errors)
 
 
-def _best(space: Space, models: Sequence[tuple[Integers, float]]) -> int:
-    """Which has the best BIC, from each model's sizes and this bank's part of its error."""
-    public = np.array([bic(sizes, 1, space.columns) for sizes, _ in models])
-    factors = np.exp(2 * (public.min() - public) / space.total)
-    return space.best(factors * [error for _, error in models], "best BIC")
-
-
-def _split(space: Space, fit: Fit, random: np.random.Generator) -> Floats | None:
+def _split(space: Space, bic: Bic, fit: Fit, random: np.random.Generator) -> Floats | None:
     """The centres after the best split of one cluster, if any has two distinct rows."""
     labels, k = fit.labels, len(fit.centres)
     centres, errors = space.means(labels, k), space.errors(labels, k)
@@ -109,24 +90,25 @@ def _split(space: Space, fit: Fit, random: np.random.Generator) -> Floats | None
     models, starts, sizes = [], [], np.bincount(labels, minlength=k)
     for trial, own, rows in zip(inside, halves, seeds, strict=True):
         counts = np.bincount(trial, minlength=2 * k).reshape(k, 2)
-        split_errors = space.errors(trial, 2 * k).reshape(k, 2).sum(axis=1)
+        split_errors = space.errors(trial, 2 * k).reshape(k, 2, -1).sum(axis=1)
         for c in np.flatnonzero(counts.all(axis=1) & (rows != NO_ROW)):
             rest = (np.arange(k) != c) & (sizes > 0)
-            models.append((np.r_[sizes[rest], counts[c]], errors[rest].sum() + split_errors[c]))
+            error = errors[rest].sum(axis=0) + split_errors[c]
+            models.append(Model(np.r_[sizes[rest], counts[c]], error))
             starts.append(np.vstack([centres[rest], own[2 * c : 2 * c + 2]]))
-    return starts[_best(space, models)] if models else None
+    return starts[bic.best(models)] if models else None
 
 
-def _merge(space: Space, fit: Fit) -> Floats | None:
+def _merge(space: Space, bic: Bic, fit: Fit) -> Floats | None:
     """The centres after the best merger of two clusters, if one improves BIC."""
-    sizes, error = _summary(space, fit)
+    sizes, error = _model(space, fit)
     centres = space.means(fit.labels, len(sizes))
     pairs = [list(pair) for pair in itertools.combinations(np.flatnonzero(sizes), 2)]
-    models = [(sizes, error)]
+    models = [Model(sizes, error)]
     for a, b in pairs:
-        added = np.square(centres[a] - centres[b]).sum() / (1 / sizes[a] + 1 / sizes[b])
-        models.append((np.r_[np.delete(sizes, [a, b]), sizes[a] + sizes[b]], error + added))
-    if not (best := _best(space, models)):
+        added = np.square(centres[a] - centres[b]) / (1 / sizes[a] + 1 / sizes[b])
+        models.append(Model(np.r_[np.delete(sizes, [a, b]), sizes[a] + sizes[b]], error + added))
+    if not (best := bic.best(models)):
         return None
     pair = pairs[best - 1]
     merged = np.average(centres[pair], axis=0, weights=sizes[pair])
