@@ -12,7 +12,7 @@ from fedstack.report.findings import Findings, Segmentation
 from fedstack.report.markup import Section, fill, number
 from fedstack.report.segment_metrics import is_outlier, least_segment
 
-_TONES = (*charts.TONES, "c7", "c8", "c9", "c10")
+_TONES = ("main", *(f"c{number}" for number in range(2, 11)))
 # The most segments and outliers that are listed one by one.
 _SEGMENTS, _OUTLIERS = 30, 50
 
