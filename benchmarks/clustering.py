@@ -1,7 +1,9 @@
-"""Times an iteration of K-means at growing sizes, then whole runs of K-means and DBSCAN."""
+"""Times an iteration of K-means at growing sizes, then whole runs of K-means and DBSCAN.
+
+Run it as: python -m benchmarks.clustering
+"""
 
 import argparse
-import re
 import tempfile
 import time
 from pathlib import Path
@@ -11,6 +13,7 @@ from sklearn.datasets import make_blobs
 from sklearn.preprocessing import scale
 
 import fedstack
+from benchmarks.measure import Measured
 from fedstack.learners.clusters.kmeans import lloyd
 from fedstack.learners.clusters.space import Space
 from fedstack.run.threads import jointly
@@ -48,19 +51,17 @@ def whole_run(learner, rows, **settings):
         {bank: pd.DataFrame(x[:, half], ids).add_prefix("x") for bank, half in HALVES.items()},
         id="id",
         task="clustering",
+        alignment="keyed",
         learners=[learner],
         learner={learner: settings},
         privacy={"disclose_neighbours": True},
         progress=False,
     )
-    peaks = {
-        log.parent.name: int(re.findall(r"Peak memory: (\d+)", log.read_text())[-1])
-        for log in sorted(run.folder.glob("*/log.txt"))
-    }
-    seconds, clusters = run.details["seconds"], run.details["models"][learner]["clusters"]
+    figure = Measured(run.folder, 0, 0).stages(learner, learner)
+    clusters = run.details["models"][learner]["clusters"]
     print(
-        f"{learner}, {rows:,} customers: {clusters} clusters in {seconds[learner]:.1f} s, after "
-        f"{seconds['align']:.1f} s of alignment; peak MiB {peaks}"
+        f"{learner}, {rows:,} customers: {clusters} clusters in {figure.wall:.1f} s, "
+        f"{figure.cpu:.1f} s of CPU; the largest process had {figure.peak_mib} MiB"
     )
 
 

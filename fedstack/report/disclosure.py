@@ -21,10 +21,9 @@ class Learned(NamedTuple):
 
 def _alignment(f: Findings) -> Learned:
     lead, shared = f.job["lead"], f"{f.aligned_rows:,}"
+    fits = "" if f.segments else ", and which of those each fit was trained on"
     if f.job["alignment"] == "keyed":
-        both = (
-            f"Which {shared} customers all banks share, and which of those each fit was trained on."
-        )
+        both = f"Which {shared} customers all banks share{fits}."
         return Learned(
             both, both, "How many customers the banks have and share, but not who they are."
         )
@@ -36,7 +35,7 @@ def _alignment(f: Findings) -> Learned:
     return Learned(
         seen,
         f"That {lead} has {f.sizes[lead]:,} customers, which {shared} customers all banks share"
-        + ("." if f.segments else ", and which of those each fit was trained on."),
+        f"{fits}.",
         f"That the banks share {shared} customers, but not who they are.",
     )
 

@@ -79,7 +79,9 @@ def party_text(bank: Bank, task: str, is_lead: bool) -> str:
         _setting("categorical", party.categorical, "features read as categories, even if numbers"),
         "",
         "[privacy]",
-        "# The fewest rows, per fold, in a category or band. Smaller groups expose customers.",
+        "# The fewest rows in a category, or in a cluster whose error is opened."
+        if task == "clustering"
+        else "# The fewest rows, per fold, in a category or band. Smaller groups expose customers.",
         _setting("min_group", privacy.min_group),
     ]
     if task == "clustering" and not is_lead:
