@@ -23,6 +23,8 @@ LONG_SECONDS = 120
 _SIGN, _ENCRYPT, _RESULT = 260, 90, 950
 # Measured, in seconds: a word's trip through a product on shares, and one step of a matrix product.
 _WORD, _STEP = 4e-8, 4e-10
+# Measured, in seconds: a comparison on shares. And K-means' usual iterations, seeding included.
+_COMPARE, _ITERATIONS = 5e-7, 25
 _GRADIENTS = 6
 _BASE_BYTES = 400e6
 
@@ -69,6 +71,14 @@ def _cost(
 ) -> tuple[float, float]:
     """Seconds, and a role's bytes. `product` is the time of one on Paillier, or None on shares."""
     rows, fits, total = size.rows, size.fits, sum(size.columns)
+    if settings["use"] == "dbscan":
+        return rows**2 / 2 * _COMPARE, 3 * rows**2
+    if settings["use"] in ("kmeans", "xmeans"):
+        k, k_max = settings.get("k") or settings["k_min"], settings.get("k_max", 0)
+        each = settings["restarts"] * _ITERATIONS * k + 5 * k_max**2
+        return rows * each * _COMPARE, rows * (
+            40 * max(size.columns) + 24 * (k_max + settings["restarts"])
+        )
     if "trees" in settings and "depth" in settings:
         sealed = "bins" in settings
         bins = settings["bins"] * total / 2 if sealed else 8 * sum(size.columns[1:])

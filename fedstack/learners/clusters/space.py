@@ -37,8 +37,7 @@ def batches(count: int, words_each: int) -> Iterator[slice]:
 
 
 def count_columns(secure: Secure, data: Data) -> int:
-    own = np.array([len(data.encoder.names) - len(data.encoder.muted)])
-    if not (columns := int(secure.shares.reveal(own, None, "number of columns")[0])):
+    if not (columns := sum(secure.counts(len(data.encoder.names) - len(data.encoder.muted)))):
         raise InputError(
             "no bank has a column in which the shared customers differ, so there are no segments"
         )
