@@ -82,7 +82,7 @@ def test_learners_follow_consent_and_the_label(init, tables, shift, bands, learn
     job, parties = written()
     assert job.learners == learners
     assert ("poisson is left out: the label is negative in a.csv, lines" in out) == bool(shift)
-    defaults = {"score_step": 0.25, "min_group": 10}
+    defaults = {"score_step": 0.25, "min_group": 10, "disclose_neighbours": False}
     assert parties["bank_b"].privacy.model_dump() == defaults | {"disclose_bands": bands}
 
 
