@@ -19,6 +19,8 @@ from fedstack.run.task import DEFAULT_TIMEOUT
 if TYPE_CHECKING:
     import pandas as pd
 
+    from fedstack.audit.findings import Audit
+
 PathLike: TypeAlias = str | os.PathLike[str]
 #: Each bank's table: a data frame or a file.
 Tables: TypeAlias = "Mapping[str, pd.DataFrame | PathLike]"
@@ -154,6 +156,21 @@ def compare(
 
     with _listening(progress) as listener:
         return compare_locally(Path(job), Path(out), seeds, vary or {}, listener)
+
+
+def audit_job(
+    job: PathLike,
+    out: PathLike,
+    *,
+    overwrite: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+    progress: bool = True,
+) -> "Audit":
+    """Run a job, and measure what each role can infer. See the result's `passed` and `figures`."""
+    from fedstack.audit.auditing import audit_locally  # Slow to import.
+
+    with _listening(progress) as listener:
+        return audit_locally(Path(job), Path(out), listener, overwrite=overwrite, timeout=timeout)
 
 
 def _listening(progress: bool) -> AbstractContextManager[Listener]:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from fedstack.cli import compare, deploy, hosts, init, local
+from fedstack.cli import audit, compare, deploy, hosts, init, local
 from fedstack.errors import FedstackError
 from fedstack.run.display import say
 
@@ -22,6 +22,7 @@ for command in (
     local.simulate,
     local.predict,
     compare.compare,
+    audit.audit,
     hosts.party,
     hosts.aggregator,
 ):

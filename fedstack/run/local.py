@@ -1,12 +1,12 @@
 """Jobs on one machine."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from fedstack.errors import InputError
 from fedstack.run.events import Listener, Notice, Progress
-from fedstack.run.launcher import launch
+from fedstack.run.launcher import LOCAL_ROLE, launch
 from fedstack.run.output import MODEL, read_metrics, read_saved
 from fedstack.run.task import DEFAULT_TIMEOUT, Task
 from fedstack.settings.job import Job
@@ -21,6 +21,7 @@ def train_locally(
     resume: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
     changes: Mapping[str, Any] | None = None,
+    program: Sequence[str] = LOCAL_ROLE,
 ) -> dict[str, Any]:
     """Run a job, and return the lead's metrics."""
     job = Job.load(job_file, changes)
@@ -35,7 +36,7 @@ def train_locally(
         )
         for role in job.roles
     ]
-    launch(tasks, _following(job.lead, listener))
+    launch(tasks, _following(job.lead, listener), program)
     return read_metrics(out / job.lead)
 
 

@@ -22,6 +22,10 @@ def _pack(number: int) -> bytes:
     return (number % 256**_BYTES).to_bytes(_BYTES)
 
 
+def unpack(numbers: Sequence[bytes]) -> Floats:
+    return np.array([int.from_bytes(number, signed=True) / _ONE for number in numbers])
+
+
 def add_summands(requests: Sequence[Summands]) -> Totals:
     """The aggregator's side."""
     if len({len(request.values) for request in requests}) != 1:
@@ -53,6 +57,4 @@ class Pool:
             for value in values.ravel().tolist()
         ]
         self._network.send(AGGREGATOR, Summands([_pack(number) for number in masked]), reason)
-        totals = self._network.receive(AGGREGATOR, Totals).values
-        numbers = [int.from_bytes(total, signed=True) / _ONE for total in totals]
-        return np.reshape(numbers, values.shape)
+        return unpack(self._network.receive(AGGREGATOR, Totals).values).reshape(values.shape)

@@ -6,6 +6,7 @@ from collections import Counter, namedtuple
 import numpy as np
 import pytest
 
+from fedstack.audit import table as disclosure
 from fedstack.crypto.packed import decrypt_share
 from fedstack.crypto.paillier import PrivateKey
 from fedstack.net.messages import encode
@@ -23,54 +24,29 @@ from tests.jobs import SMALL_TREES, customers, ledger, write_job
 from tests.net.mesh import run_roles
 
 Sent = namedtuple("Sent", "stage sender receiver kind reason message")
-LEAD, HOLDER, AGGREGATOR = {"lead"}, {"holder"}, {"aggregator"}
-BANK, ANY = LEAD | HOLDER, LEAD | HOLDER | AGGREGATOR
-GLM, TREES = {"linear", "poisson"}, {"secureboost"}
 ROWS = 320
 
-# Kind, stages, senders, receivers, reasons.
-ALLOWED = [
-    ("Terms", {"connect"}, ANY, ANY, {""}),
-    ("Opening", {"connect"}, BANK, BANK, {""}),
-    ("SigningKey", {"align"}, HOLDER, LEAD, {""}),
-    ("BlindedIds", {"align"}, LEAD, HOLDER, {""}),
-    ("SignedIds", {"align"}, HOLDER, LEAD, {""}),
-    ("Overlap", {"align"}, LEAD, HOLDER, {""}),
-    ("OverlapSize", {"align"}, LEAD, AGGREGATOR, {""}),
-    ("EncryptionKey", {"encode"}, AGGREGATOR, BANK, {""}),
-    ("DealerSeed", {"encode"}, AGGREGATOR, BANK, {""}),
-    ("MaskSeed", {"encode"}, BANK, BANK, {""}),
-    ("Stage", GLM | TREES | {"stack"}, LEAD, AGGREGATOR, {""}),
-    ("Finished", {"stack"}, BANK, AGGREGATOR, {""}),
-    ("Shapes", GLM | TREES | {"encode"}, BANK, BANK, {""}),
-    ("EncryptedRows", GLM, BANK, BANK, {""}),
-    ("MaskedProducts", GLM, BANK, AGGREGATOR, {""}),
-    ("Share", GLM, BANK, BANK, {"gradient"}),
-    ("Share", GLM, AGGREGATOR, BANK, {""}),
-    ("Summands", GLM, BANK, AGGREGATOR, {"inner product", "scale", "mean label"}),
-    ("Totals", GLM, AGGREGATOR, BANK, {""}),
-    ("Revealed", GLM, HOLDER, LEAD, {"score"}),
-    ("EncryptionKey", TREES, HOLDER, BANK, {""}),
-    ("EncryptedRows", TREES, HOLDER, LEAD, {""}),
-    ("MaskedProducts", TREES, LEAD, HOLDER, {""}),
-    ("Share", TREES, HOLDER, LEAD, {"band sums"}),
-    ("Revealed", TREES, HOLDER, LEAD, {"shapes", "directions"}),
-    ("Revealed", TREES, LEAD, HOLDER, {"winning splits"}),
-]
-KIND_OF_ROLE = {
-    "bank_a": "lead",
-    "bank_b": "holder",
-    "bank_c": "holder",
-    "aggregator": "aggregator",
-}
+BULK = "EncryptedRows", "Masked", "Corrections"
+ENGINES = "paillier", "shares"
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory):
-    folder, tables = tmp_path_factory.mktemp("run"), customers(ROWS + 20, banks=3)
+def runs(tmp_path_factory):
+    return {engine: recorded(tmp_path_factory.mktemp(engine), engine) for engine in ENGINES}
+
+
+@pytest.fixture(params=ENGINES)
+def run(runs, request):
+    return runs[request.param]
+
+
+def recorded(folder, engine):
+    tables = customers(ROWS + 20, banks=3)
     tables["bank_b"], tables["bank_c"] = tables["bank_b"][10:], tables["bank_c"][:-10]
     learners = ["linear", "poisson", "secureboost"]
-    job = Job.load(write_job(folder, tables, learners=learners, learner=SMALL_TREES))
+    learners += ["sealedboost"] * (engine == "shares")  # It is the same on both.
+    trees = dict.fromkeys(learners[2:], SMALL_TREES["secureboost"])
+    job = Job.load(write_job(folder, tables, engine=engine, learners=learners, learner=trees))
     sent, send, key = [], Network.send, PrivateKey.generate(2048)
 
     def record(self, peer, message, reason=""):
@@ -91,7 +67,7 @@ def run(tmp_path_factory):
         patch.setattr(Network, "send", record)
         patch.setattr(service, "PrivateKey", type("Known", (), {"generate": lambda bits: key}))
         run_roles(job.roles, play, folder / "ledgers")
-    return namedtuple("Run", "folder tables sent key")(folder, tables, sent, key)
+    return namedtuple("Run", "job folder tables sent key")(job, folder, tables, sent, key)
 
 
 def select(run, **wanted):
@@ -106,24 +82,29 @@ def assert_uniform(words):
     assert np.square(counts - counts.mean()).sum() / counts.mean() < 70  # Fails once in 1e8.
 
 
-def test_every_message_is_in_the_table_and_every_row_of_it_is_needed(run):
-    used = set()
-    for m in run.sent:
-        facts = (m.stage, KIND_OF_ROLE[m.sender], KIND_OF_ROLE[m.receiver], m.reason)
-        rows = {
-            i
-            for i, (kind, *allowed) in enumerate(ALLOWED)
-            if kind == m.kind and all(map(set.__contains__, allowed, facts))
-        }
-        assert rows, m[:5]
-        used |= rows
-    assert used == set(range(len(ALLOWED)))
+def test_every_message_is_in_the_table_and_every_row_of_it_is_needed(runs):
+    used = []
+    for run in runs.values():
+        table = disclosure.Table(run.job)
+        for sent in {disclosure.Sent(*m[:5]) for m in run.sent}:
+            assert table.allowing(sent), sent
+            used += table.allowing(sent)
+    assert [rule for rule in disclosure.RULES if rule not in used] == []
+
+
+def test_masked_operands_and_corrections_are_uniform(runs):
+    masked = [words for m in select(runs["shares"], kind="Masked") for words in m.message.words]
+    dealt = [
+        words for m in select(runs["shares"], kind="Corrections") for words in m.message.shares
+    ]
+    for arrays in (masked, dealt):
+        assert_uniform(np.concatenate([array.ravel() for array in arrays]).view(np.uint64))
 
 
 def test_the_ledgers_hold_every_message_at_both_ends(run):
     expected = Counter((m.sender, m.receiver, m.kind, len(encode(m.message))) for m in run.sent)
     found = {"sent": Counter(), "received": Counter()}
-    for role in KIND_OF_ROLE:
+    for role in run.job.roles:
         for line in ledger(run.folder / "ledgers", role):
             ends = (role, line["peer"]) if line["direction"] == "sent" else (line["peer"], role)
             found[line["direction"]][*ends, line["kind"], line["bytes"]] += 1
@@ -131,7 +112,7 @@ def test_the_ledgers_hold_every_message_at_both_ends(run):
 
 
 def test_no_id_name_or_value_is_in_any_message_or_in_another_roles_files(run):
-    traffic = b"".join(encode(m.message) for m in run.sent if m.kind != "EncryptedRows")
+    traffic = b"".join(encode(m.message) for m in run.sent if m.kind not in BULK)
     assert b"customer-" not in traffic
     for bank, table in run.tables.items():
         files = [p for p in (run.folder / "out").rglob("*") if p.is_file() and bank not in p.parts]
@@ -147,7 +128,8 @@ def test_holders_learn_only_the_overlap_of_all(run):
     assert all(m.message.tags == sorted(m.message.tags) for m in select(run, kind="SignedIds"))
 
 
-def test_what_the_aggregator_decrypts_and_sums_is_masked(run):
+def test_what_the_aggregator_decrypts_and_sums_is_masked(runs):
+    run = runs["paillier"]
     requests = select(run, kind="MaskedProducts", receiver="aggregator")
     shares = [decrypt_share(run.key, p).ravel() for m in requests for p in m.message.products]
     assert_uniform(np.concatenate(shares))
@@ -161,7 +143,7 @@ def test_shares_are_uniform(run, stage):
     assert_uniform(np.concatenate(shares))
 
 
-@pytest.mark.parametrize("learner", sorted(GLM))
+@pytest.mark.parametrize("learner", ["linear", "poisson"])
 def test_a_holder_releases_one_rounded_score_a_row(run, learner):
     released = select(run, reason="score", stage=learner, sender="bank_b")
     scores = [m.message.values[1:] for m in released]  # The step comes first.
@@ -175,7 +157,8 @@ def test_a_holder_releases_one_rounded_score_a_row(run, learner):
     assert step == pytest.approx(saved["step"])
 
 
-def test_in_trees_nothing_per_row_leaves_the_lead(run):
+def test_in_trees_nothing_per_row_leaves_the_lead(runs):
+    run = runs["paillier"]
     for m in select(run, stage="secureboost", sender="bank_a", kind="Revealed"):
         assert m.message.values.dtype.kind == "i"
         assert len(m.message.values) <= 6

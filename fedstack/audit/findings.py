@@ -1,0 +1,128 @@
+"""What an audit found, as data, as text and as a page."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from fedstack.report.markup import Section, fill
+
+#: How far a third figure may be above its second.
+MARGIN = 0.05
+# Secrets that are printed for each role and bank, besides those that fail.
+_SHOWN = 9
+
+
+@dataclass(frozen=True)
+class Figures:
+    """How well `role` can infer one secret of the bank `owner`."""
+
+    role: str
+    owner: str
+    secret: str
+    #: "label", "residual" or "column".
+    kind: str
+    #: "R²", or "AUC" for a secret with two values.
+    measure: str
+    rows: int
+    own: float
+    allowed: float
+    seen: float
+    #: Where in the view the most telling values were found, if anywhere.
+    origin: str
+
+    @property
+    def excess(self) -> float:
+        return self.seen - self.allowed
+
+    @property
+    def fails(self) -> bool:
+        return self.excess > MARGIN
+
+    @property
+    def exposed(self) -> bool:
+        """Whether the table itself all but gives the secret away."""
+        return self.allowed >= (0.99 if self.measure == "AUC" else 0.9) and (
+            self.allowed > self.own + MARGIN
+        )
+
+
+@dataclass(frozen=True)
+class Audit:
+    rows: int
+    messages: int
+    figures: list[Figures]
+    #: Messages outside the disclosure table, and whatever the audit had no room to examine.
+    faults: list[str]
+
+    @property
+    def problems(self) -> list[str]:
+        leaks = [
+            f"{f.role} can infer {f.owner}'s {f.secret} on {f.rows:,} rows at {f.measure} "
+            f"{f.seen:.2f}, where the table allows {f.allowed:.2f}"
+            + (f". See {f.origin}" if f.origin else "")
+            for f in self.figures
+            if f.fails
+        ]
+        return leaks + self.faults
+
+    @property
+    def passed(self) -> bool:
+        return not self.problems
+
+    @property
+    def verdict(self) -> str:
+        if not self.passed:
+            return "Failed: the run was not shown to keep to the disclosure table."
+        return (
+            f"Passed: all {self.messages:,} messages are in the disclosure table, and no role "
+            "inferred more than it allows."
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        exposed = defaultdict(list)
+        for f in self.figures:
+            if f.exposed:
+                exposed[f.role, f.owner].append(f.secret)
+        return [
+            f"What this job's settings allow lets {role} all but recover {owner}'s "
+            + ", ".join(names)
+            for (role, owner), names in exposed.items()
+        ]
+
+    def __str__(self) -> str:
+        lines: list[tuple[str, ...]] = [
+            ("Role", "infers", "", "Own data", "Allowed", "All it saw", "")
+        ]
+        for pair in dict.fromkeys((f.role, f.owner) for f in self.figures):
+            every = [f for f in self.figures if (f.role, f.owner) == pair]
+            gains = sorted(
+                every, key=lambda f: (f.kind == "column", f.own - max(f.allowed, f.seen))
+            )
+            shown = gains[
+                : _SHOWN if any(f.seen > 0.5 * (f.measure == "AUC") for f in every) else 1
+            ]
+            for f in every:
+                if f.fails or f in shown:
+                    numbers = (f"{value:.2f}" for value in (f.own, f.allowed, f.seen))
+                    what = f.role, f"{f.owner}: {_printable(f.secret)}", f.measure
+                    lines.append((*what, *numbers, "FAILS" * f.fails))
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        layout = "  ".join(f"{{:{side}{n}}}" for side, n in zip("<<<>>><", widths, strict=True))
+        text = [layout.format(*line).rstrip() for line in lines]
+        if left_out := len(self.figures) + 1 - len(lines):
+            text.append(f"{left_out:,} less exposed secrets are left out here.")
+        notes = [*self.warnings, *self.problems]
+        return "\n".join([*text, "", *(f"{_printable(note)}." for note in notes), self.verdict])
+
+    def page(self) -> str:
+        sections = [Section("", fill("audit.html", audit=self, margin=MARGIN))]
+        for role in dict.fromkeys(f.role for f in self.figures):
+            figures = [f for f in self.figures if f.role == role]
+            sections.append(Section(f"What {role} infers", fill("inferred.html", figures=figures)))
+        footer = "Made by fedstack from all banks' data. It names every bank's columns."
+        subtitle = "of a local simulation"
+        return fill("base.html", title="Audit", subtitle=subtitle, sections=sections, footer=footer)
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else "?" for letter in text)

@@ -1,0 +1,152 @@
+"""Keeps one role's view, in bounded space."""
+
+import itertools
+import logging
+import weakref
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from typing import Any, Literal
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from fedstack.arrays import Floats
+from fedstack.audit.table import Sent
+from fedstack.audit.views import Equations, Holdings, Seen, View
+from fedstack.data.bands import Bands
+from fedstack.data.groups import is_numeric
+from fedstack.data.table import Table
+from fedstack.ensemble.folds import Folds
+from fedstack.learners.base import Data
+from fedstack.net.messages import Array, Message
+from fedstack.secure.hidden import Hidden, Prepared, norm_bits
+from fedstack.secure.messages import Revealed, Summands, Totals
+from fedstack.secure.pooling import unpack
+
+# Numbers kept in each stage: of opened values, of masked ones, and of this bank's own operands.
+ROOM = {"opened": 2**22, "masked": 2**17, "operands": 2**25}
+# An array counts as at least this many numbers, for the objects that hold it.
+_OVERHEAD = 16
+# Of masked arrays of one shape the first few are kept, and of each, a few lanes' beginnings.
+_REPEATS, _LANES, _LENGTH = 2, 2, 2**14
+
+
+class Recorder:
+    def __init__(self) -> None:
+        self.stage = ""
+        self.call: int | None = None
+        self._view = View(None, [], [], [], {}, [])
+        self.sent: Counter[Sent] = Counter()
+        self._used: Counter[Hashable] = Counter()
+        #: At a bank, its training rows.
+        self.data: Data | None = None
+        self._numbers: weakref.WeakKeyDictionary[Prepared, int] = weakref.WeakKeyDictionary()
+        self._counter = itertools.count()
+
+    def aligned(self, table: Table, folds: Folds) -> None:
+        self._aligned = table, folds
+        self._positions = {key: row for row, key in enumerate(table.keys)}
+
+    def predicts(self, data: Data) -> None:
+        self.call = len(self._view.predicted)
+        self._view.predicted.append(np.array([self._positions[key] for key in data.table.keys]))
+
+    def opened(self, route: str, sender: str, reason: str, values: Array) -> None:
+        if not values.size:
+            return
+        if self._has_room("opened", values.size):
+            self._keep(route, sender, reason, values)
+        else:
+            self._view.dropped[self.stage] = self._view.dropped.get(self.stage, 0) + values.size
+
+    def message(self, sender: str, reason: str, message: Message) -> None:
+        kind = type(message).__name__
+        if isinstance(message, Revealed):
+            self.opened(kind, sender, reason, message.values)
+            return
+        for array in _arrays(message):
+            self._used[key := (self.stage, kind, sender, array.shape)] += 1
+            if array.size > 1 and self._used[key] <= _REPEATS:
+                lanes = np.moveaxis(array, int(np.argmax(array.shape)), -1)
+                lanes = lanes.reshape(-1, lanes.shape[-1])[:_LANES, :_LENGTH]
+                if self._has_room("masked", lanes.size):
+                    self._keep(f"masked {kind}", sender, reason, lanes)
+
+    def product(self, hidden: Hidden, values: Floats) -> None:
+        """Keep this bank's operand of each matrix in an opened sum. Other terms count as noise."""
+        for matrix in dict.fromkeys(term.matrix for term in hidden.terms):
+            terms = [term for term in hidden.terms if term.matrix is matrix]
+            rows, blocks, _ = matrix.shape
+            weights = [t.factor * t.weights for t in terms if t.weights is not None]
+            if matrix.values is not None:
+                unit = 2.0 ** (norm_bits(rows) - matrix.bits) * terms[0].factor
+                results = values.T if blocks == 1 else values.reshape(-1, 1)
+                self._equations("weights", matrix, matrix.values.reshape(rows, -1) * unit, results)
+            elif weights and blocks == 1 and not matrix.held_by:
+                kind: Any = "indicators" if matrix.indicator else "matrix"
+                self._equations(kind, matrix, np.sum(weights, axis=0), values)
+
+    def view(self) -> View:
+        holdings = None if self.data is None else _holdings(*self._aligned, self.data)
+        return msgspec.structs.replace(self._view, holdings=holdings, sent=[*self.sent.items()])
+
+    def _equations(
+        self,
+        unknown: Literal["matrix", "indicators", "weights"],
+        matrix: Prepared,
+        known: Array,
+        values: Floats,
+    ) -> None:
+        if self._has_room("operands", known.size + values.size):
+            number = self._numbers.setdefault(matrix, next(self._counter))
+            self._view.equations.append(
+                Equations(self.stage, unknown, number, known.astype(np.float32), values.copy())
+            )
+
+    def _keep(self, route: str, sender: str, reason: str, values: Array) -> None:
+        self._view.seen.append(Seen(self.stage, route, sender, reason, values.copy(), self.call))
+
+    def _has_room(self, what: str, size: int) -> bool:
+        size = max(size, _OVERHEAD)
+        if self._used[self.stage, what] + size > ROOM[what]:
+            return False
+        self._used[self.stage, what] += size
+        return True
+
+
+def _arrays(value: object) -> Iterator[Array]:
+    if isinstance(value, Summands | Totals):
+        yield unpack(value.values)
+    elif isinstance(value, np.ndarray):
+        yield value
+    elif isinstance(value, msgspec.Struct | list):
+        for part in value if isinstance(value, list) else msgspec.structs.astuple(value):
+            yield from _arrays(part)
+
+
+def _holdings(table: Table, folds: Folds, data: Data) -> Holdings:
+    logging.disable(logging.WARNING)  # The run has given its notices about these columns.
+    bands: dict[str, list[Array]] = {}
+    if data.privacy.disclose_bands:
+        fitted = Bands.fit(data.features, data.privacy.disclose_bands, data.min_rows)
+        for source, codes in zip(fitted.sources, fitted.transform(table.features).T, strict=True):
+            bands.setdefault(source, []).append(codes[:, None] == np.unique(codes))
+    return Holdings(
+        matrix=data.encoder.transform(table.features),
+        sources=data.encoder.sources,
+        columns={str(name): _numbers(cells) for name, cells in table.features.items()},
+        label=table.label,
+        label_name=table.label_name,
+        score_step=data.privacy.score_step,
+        bands={source: np.hstack(parts) for source, parts in bands.items()},
+        fits=folds.fits,
+        scored_by=folds.scored_by,
+    )
+
+
+def _numbers(cells: pd.Series) -> Floats:
+    if is_numeric(cells):
+        return cells.fillna(cells.median() if cells.notna().any() else 0).to_numpy(np.float64)
+    codes = pd.factorize(cells, use_na_sentinel=False)[0]
+    return (codes == np.bincount(codes).argmax()).astype(np.float64)

@@ -1,0 +1,126 @@
+"""The disclosure table of docs/security.md, message by message. A new learner adds its rows."""
+
+from collections.abc import Container
+from typing import NamedTuple
+
+from fedstack.learners.registry import BUILT_IN, declared_learners
+from fedstack.secure.shares.orders import ORDERS
+from fedstack.settings.job import AGGREGATOR as AGGREGATOR_ROLE
+from fedstack.settings.job import Job
+
+PLUG_IN = "a plug-in"
+
+LEAD, HOLDER, AGGREGATOR = {"lead"}, {"holder"}, {"aggregator"}
+BANK, ANY = LEAD | HOLDER, LEAD | HOLDER | AGGREGATOR
+GLM, BANDED, SEALED = {"linear", "poisson"}, {"secureboost"}, {"sealedboost"}
+LEARNERS = {*BUILT_IN, PLUG_IN}
+
+
+class _AnyReason:
+    def __contains__(self, reason: object) -> bool:
+        return True
+
+
+class Rule(NamedTuple):
+    """`stages` name a learner by what it is, whatever the job calls it."""
+
+    kind: str
+    stages: set[str]
+    senders: set[str]
+    receivers: set[str]
+    reasons: Container[str] = ("",)
+    #: The only engine on which the message occurs, if any.
+    engine: str = ""
+
+
+RULES = [
+    Rule("Terms", {"connect"}, ANY, ANY),
+    Rule("Opening", {"connect"}, BANK, BANK),
+    Rule("SigningKey", {"align"}, HOLDER, LEAD),
+    Rule("BlindedIds", {"align"}, LEAD, HOLDER),
+    Rule("SignedIds", {"align"}, HOLDER, LEAD),
+    Rule("Overlap", {"align"}, LEAD, HOLDER),
+    Rule("OverlapSize", {"align"}, LEAD, AGGREGATOR),
+    Rule("EncryptionKey", {"encode"}, AGGREGATOR, BANK, engine="paillier"),
+    Rule("DealerSeed", {"encode"}, AGGREGATOR, BANK),
+    Rule("MaskSeed", {"encode"}, BANK, BANK),
+    Rule("Stage", LEARNERS | {"stack"}, LEAD, AGGREGATOR),
+    Rule("Finished", {"stack"}, BANK, AGGREGATOR),
+    # Shapes, and values under masks.
+    Rule("Shapes", LEARNERS | {"encode"}, BANK, BANK),
+    Rule("Masked", LEARNERS, BANK, BANK),
+    *(Rule(order.__name__, LEARNERS, LEAD, AGGREGATOR) for order in ORDERS),
+    Rule("Corrections", LEARNERS, AGGREGATOR, LEAD),
+    # Generalised linear models.
+    Rule("EncryptedRows", GLM, BANK, BANK, engine="paillier"),
+    Rule("MaskedProducts", GLM, BANK, AGGREGATOR, engine="paillier"),
+    Rule("Share", GLM, AGGREGATOR, BANK, engine="paillier"),
+    Rule("Share", GLM, BANK, BANK, {"gradient"}),
+    Rule("Summands", GLM, BANK, AGGREGATOR, {"inner product", "scale", "mean label"}),
+    Rule("Totals", GLM, AGGREGATOR, BANK),
+    Rule("Revealed", GLM, HOLDER, LEAD, {"score"}),
+    # Trees.
+    Rule("EncryptionKey", BANDED, HOLDER, BANK, engine="paillier"),
+    Rule("EncryptedRows", BANDED, HOLDER, LEAD, engine="paillier"),
+    Rule("MaskedProducts", BANDED, LEAD, HOLDER, engine="paillier"),
+    Rule("Share", BANDED, HOLDER, LEAD, {"band sums"}),
+    Rule("Revealed", BANDED, HOLDER, LEAD, {"shapes", "directions"}),
+    Rule("Revealed", BANDED, LEAD, HOLDER, {"winning splits"}),
+    Rule("Share", SEALED, BANK, BANK, {"owners of nodes", "own splits"}),
+    Rule("Share", SEALED, HOLDER, LEAD, {"rounded predictions"}),
+]
+
+# A plug-in's author writes its reasons, so they prove nothing. What it opens by products, shares
+# and sums is judged by the figures. In the clear, it may send only scores.
+PLUG_IN_RULES = [
+    Rule("EncryptionKey", {PLUG_IN}, BANK, BANK, engine="paillier"),
+    Rule("EncryptedRows", {PLUG_IN}, BANK, BANK, engine="paillier"),
+    Rule("MaskedProducts", {PLUG_IN}, BANK, ANY, engine="paillier"),
+    Rule("Share", {PLUG_IN}, ANY, BANK, _AnyReason()),
+    Rule("Summands", {PLUG_IN}, BANK, AGGREGATOR, _AnyReason()),
+    Rule("Totals", {PLUG_IN}, AGGREGATOR, BANK),
+    Rule("Revealed", {PLUG_IN}, HOLDER, LEAD, {"score"}),
+]
+
+#: Learners whose banks may see their own gradients.
+GRADIENTS = GLM | {PLUG_IN}
+#: Besides scores and bands: by learner, the reasons for which a value per row may be opened.
+PER_ROW = {"sealedboost": {"rounded predictions"}}
+
+
+class Sent(NamedTuple):
+    stage: str
+    sender: str
+    receiver: str
+    kind: str
+    reason: str
+
+
+class Table:
+    """The table, for one job."""
+
+    def __init__(self, job: Job) -> None:
+        self._engine = job.engine
+        self._roles = dict.fromkeys(job.holders, "holder")
+        self._roles |= {job.lead: "lead", AGGREGATOR_ROLE: "aggregator"}
+        #: What each of the job's learners is: a built-in one's name, or PLUG_IN.
+        self.learners = {
+            name: declared.use if declared.use in BUILT_IN else PLUG_IN
+            for name, declared in declared_learners(job).items()
+        }
+
+    def has(self, learners: set[str]) -> bool:
+        return not learners.isdisjoint(self.learners.values())
+
+    def allowing(self, sent: Sent) -> list[Rule]:
+        stage = self.learners.get(sent.stage, sent.stage)
+        return [
+            rule
+            for rule in RULES + PLUG_IN_RULES
+            if rule.kind == sent.kind
+            and stage in rule.stages
+            and self._roles[sent.sender] in rule.senders
+            and self._roles[sent.receiver] in rule.receivers
+            and sent.reason in rule.reasons
+            and rule.engine in ("", self._engine)
+        ]

@@ -1,0 +1,134 @@
+"""Whole audits, on small tables."""
+
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from fedstack import audit_job
+from tests.jobs import customers, fedstack, write_job
+
+LEAKY = Path(__file__).with_name("leaky.py")
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def audit(folder, tables, engine="shares", **settings):
+    job = write_job(folder, tables, engine=engine, **settings)
+    found = audit_job(job, folder / "out", progress=False)
+    return found, {(f.role, f.secret): f for f in found.figures}
+
+
+def independent(rows, columns=4):
+    """Columns that say nothing about each other, and a label that depends on all."""
+    random = np.random.default_rng(0)
+    tables = {
+        f"bank_{letter}": pd.DataFrame(random.normal(size=(rows, columns)).round(1))
+        .add_prefix(letter)
+        .assign(id=[f"c{row}" for row in range(rows)])
+        for letter in "ab"
+    }
+    total = sum(table.drop(columns="id").sum(axis=1) for table in tables.values())
+    tables["bank_a"]["y"] = total + random.normal(size=rows)
+    return tables
+
+
+def test_built_in_learners_pass_and_secureboost_shows_the_bands(tmp_path):
+    tables = independent(400)
+    tables["bank_b"] = tables["bank_b"].rename(columns={"b3": "<i>b3"})
+    learners = {"secureboost": {"trees": 30}, "sealedboost": {"trees": 1, "depth": 2}}
+    job = write_job(
+        tmp_path, tables, engine="shares", learners=["linear", *learners], learner=learners
+    )
+    (temporary := tmp_path / "temporary").mkdir()
+    out = tmp_path / "out"
+    done = fedstack("audit", job, "--out", out, env=os.environ | {"TMPDIR": str(temporary)})
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Passed" in done.stdout
+    assert "all but recover bank_b's b0" in done.stdout
+    assert not list(temporary.iterdir())
+
+    figures = pd.DataFrame(json.loads((out / "audit.json").read_text())["figures"])
+    lead = figures[figures.role == "bank_a"].set_index("secret")
+    column = tables["bank_b"].b0
+    by_band = column.groupby(pd.qcut(column, 8)).transform("mean")
+    assert lead.allowed["b0"] == pytest.approx(by_band.var() / column.var(), abs=0.03)
+    assert lead.own.max() < 0.3
+    assert lead.seen.min() > 0.6  # From the sums themselves.
+    assert figures[figures.role == "aggregator"].seen.max() == 0
+    assert figures[figures.role == "bank_b"].eval("allowed - own").max() < 0.1
+
+    page = (out / "audit.html").read_text()
+    assert "&lt;i&gt;b3" in page
+    assert "<i>" not in page
+    assert 'href="../audit.html"' in (out / "bank_a/report.html").read_text()
+    again = fedstack("audit", job, "--out", out)
+    assert (again.returncode, (out / "audit.html").read_text()) == (2, page)
+
+
+def test_exact_scores_give_columns_away_and_rounded_ones_do_not(tmp_path):
+    tables = independent(300, columns=3)
+    rounded, before = audit(tmp_path / "rounded", tables)
+    exact, after = audit(tmp_path / "exact", tables, privacy={"score_step": 0})
+    assert rounded.passed
+    assert exact.passed
+    assert not rounded.warnings
+    for column in ("b0", "b1", "b2"):
+        assert before["bank_a", column].allowed < 0.5
+        assert after["bank_a", column].allowed > 0.85
+
+
+def test_revealed_residuals_fail(tmp_path):
+    tables = independent(200)
+    tables["bank_a"]["y"] = (tables["bank_a"].y > 0).astype(int)
+    job = write_job(tmp_path, tables, engine="shares", learners=[f"{LEAKY}:Residuals"])
+    done = fedstack("audit", job, "--out", tmp_path / "out")
+    assert done.returncode == 1, done.stderr
+    assert "bank_b can infer bank_a's y on " in done.stdout
+    assert "Revealed (gradient), which is outside the table" in done.stdout
+
+
+@pytest.mark.parametrize("engine", ["shares", pytest.param("paillier", marks=pytest.mark.slow)])
+def test_every_route_is_found_by_the_figures_alone(tmp_path, engine):
+    found, figures = audit(tmp_path, independent(400), engine, learners=[f"{LEAKY}:Routes"])
+    assert not found.faults
+    failing = {key for key, f in figures.items() if f.fails and f.kind == "column"}
+    assert failing == {
+        *(("bank_b", column) for column in ("a0", "a1", "a2")),
+        *(("bank_a", column) for column in ("b0", "b1")),
+        ("aggregator", "a0"),
+    }
+
+
+@pytest.mark.slow
+def test_scores_finer_than_agreed_fail(tmp_path):
+    found, figures = audit(tmp_path, independent(300, 3), learners=[f"{LEAKY}:Unrounded"])
+    assert "finer than score_step" in found.faults[0]
+    assert figures["bank_a", "b0"].fails
+
+
+@pytest.mark.slow
+def test_the_examples_pass(tmp_path):
+    learners = ["gamma.py:Gamma", "package/fedstack_componentwise.py:Componentwise"]
+    learners = [f"{EXAMPLES}/{name}" for name in learners]
+    found, _ = audit(tmp_path, customers(300, banks=3, missing=0.1), learners=learners)
+    assert found.problems == []
+
+
+@pytest.mark.slow
+def test_a_small_table_with_a_binary_label_keeps_it(tmp_path):
+    tables = customers(140)
+    tables["bank_a"]["y"] = (tables["bank_a"].y > tables["bank_a"].y.median()).astype(int)
+    found, figures = audit(tmp_path, tables, learners=["linear", "poisson", "secureboost"], folds=5)
+    assert found.problems == []
+    label = figures["bank_b", "y"]
+    assert label.measure == "AUC"
+    assert label.allowed < min(label.own + 0.15, 0.95)
+
+
+def test_bad_input_is_status_2(tmp_path):
+    done = fedstack("audit", tmp_path / "none.toml", "--out", tmp_path / "out")
+    assert done.returncode == 2
+    assert "Traceback" not in done.stderr
