@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fedstack.arrays import Floats
+from fedstack.audit.equations import from_sums
 from fedstack.audit.table import BANDED, GRADIENTS, PER_ROW, Table
 from fedstack.audit.views import Holdings, Seen, View
 
@@ -89,14 +90,14 @@ def _bands(case: Case) -> Iterator[list[Floats]]:
 
 
 def _gradients(case: Case) -> Iterator[list[Floats]]:
-    """A holder's gradients give, for each fold, the residuals' projection on its columns."""
-    if case.owner.label is not None and case.secret.kind != "column" and case.table.has(GRADIENTS):
-        residual, train = _residual(case.owner), len(case.owner.fits)
-        projection = np.zeros(len(residual))
-        for fold in np.unique(case.owner.scored_by[:train]):
-            rows = np.flatnonzero(case.owner.scored_by[:train] == fold)
-            projection[rows] = _project(residual[rows], case.observer.matrix[rows])
-        yield [projection]
+    """A holder's gradients give, for each fold, the sums of the residuals times its columns."""
+    if case.secret.kind != "column" and case.table.has(GRADIENTS):
+        train = len(case.owner.fits)
+        matrix, fold = case.observer.matrix[:train], case.owner.scored_by[:train]
+        folds = fold[:, None] == np.unique(fold)
+        sums = matrix.T @ (folds * _residual(case.owner)[:train, None])
+        estimates = from_sums(matrix, folds, sums)
+        yield list(np.pad(estimates, [(0, 0), (0, len(case.owner.matrix) - train)]))
 
 
 #: Each gives sets of clues, of which the most telling counts.
@@ -105,9 +106,5 @@ ALLOWANCES: list[Callable[[Case], Iterator[list[Floats]]]] = [_bands, _gradients
 
 def _residual(holdings: Holdings) -> Floats:
     label = np.asarray(holdings.label, dtype=np.float64)
-    return label - _project(label, holdings.matrix)
-
-
-def _project(values: Floats, matrix: Floats) -> Floats:
-    design = np.column_stack([np.ones(len(matrix)), matrix])
-    return design @ np.linalg.lstsq(design, values)[0]
+    design = np.column_stack([np.ones(len(label)), holdings.matrix])
+    return label - design @ np.linalg.lstsq(design, label)[0]

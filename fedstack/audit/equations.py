@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+from scipy.optimize import linprog
 
 from fedstack.arrays import Flags, Floats
 from fedstack.audit.views import Equations
@@ -14,6 +15,8 @@ _MAX_EQUATIONS = 3000
 # Fewer equations a row than this explain too little variance to be worth a search.
 _WORTHWHILE = 0.02
 _ROUNDS = 150
+# With more rows an equation than this, not even a single row that stands out is worth seeking.
+_MAX_SPARSE_ROWS = 500
 
 
 def solutions(products: Sequence[Equations], fits: Flags) -> Iterator[tuple[str, Floats]]:
@@ -32,9 +35,38 @@ def solutions(products: Sequence[Equations], fits: Flags) -> Iterator[tuple[str,
             if product.known.shape[1] >= _WORTHWHILE * len(product.known):
                 yield first.stage, _together([product])
         if (len(first.known), first.values.shape[1]) == fits.shape:
-            # A gradient for each fit: the residuals are nearly the same, and the rows differ.
-            known = (fits[:, :, None] * first.known[:, None, :]).reshape(len(fits), -1)
-            yield first.stage, solve(known, first.values.T.reshape(-1, 1), tolerance=1e-4)
+            yield first.stage, _from_gradients(first, fits)
+
+
+def _from_gradients(product: Equations, fits: Flags) -> Floats:
+    """The residuals hardly differ between fits, so a fold's sums are the refit's less its fit's."""
+    folds, sums = fits, product.values
+    if fits.shape[1] > 1:
+        folds, sums = ~fits[:, :-1], sums[:, -1:] - sums[:, :-1]
+    return from_sums(product.known, folds, sums)
+
+
+def from_sums(known: Array, folds: Flags, sums: Floats) -> Floats:
+    """Three estimates of `x` (3 x rows), from `knownᵀ x` over each fold (columns x folds).
+
+    The shortest, and those in which few rows stand out upwards and downwards, as a rare label does.
+    """
+    estimates = np.zeros((3, len(known)))
+    for rows, values in zip(folds.T, sums.T, strict=True):
+        z, unit = known[rows].astype(np.float64), np.abs(values).max() or 1.0
+        estimates[0, rows] = shortest = np.linalg.lstsq(z.T, values, rcond=1e-6)[0]
+        if len(z) > _MAX_SPARSE_ROWS * z.shape[1]:
+            continue
+        # x is a free constant, plus the least total of terms of one sign.
+        bounds = [(None, None)] + [(0, None)] * len(z)
+        for estimate, sign in zip(estimates[1:], (1, -1), strict=True):
+            terms = np.column_stack([z.sum(axis=0), sign * z.T])
+            found = linprog(
+                np.r_[0, np.ones(len(z))], None, None, terms, shortest @ z / unit, bounds
+            )
+            if found.success:
+                estimate[rows] = sign * found.x[1:] * unit
+    return estimates
 
 
 def _together(group: Sequence[Equations]) -> Floats:
@@ -42,7 +74,7 @@ def _together(group: Sequence[Equations]) -> Floats:
     return solve(known, values, group[0].unknown == "indicators")
 
 
-def solve(known: Array, values: Floats, binary: bool = False, tolerance: float = 1e-10) -> Floats:
+def solve(known: Array, values: Floats, binary: bool = False) -> Floats:
     """The shortest `x` with `knownᵀ x = values`, or if `binary` one within 0 and 1, transposed."""
     distinct = {hash(column.tobytes()): i for i, column in enumerate(known.T) if column.any()}
     used = sorted(distinct.values())[: min(_MAX_EQUATIONS, 8 * len(known))]
@@ -52,7 +84,7 @@ def solve(known: Array, values: Floats, binary: bool = False, tolerance: float =
     lengths = np.linalg.norm(known, axis=0)
     known /= lengths
     variances, axes = np.linalg.eigh(known.T @ known)
-    kept = variances > tolerance * variances[-1]
+    kept = variances > 1e-10 * variances[-1]
     whitening = axes[:, kept] / np.sqrt(variances[kept])
     basis = (known @ whitening).astype(np.float32)
     target = (whitening.T @ (values[used] / lengths[:, None])).astype(np.float32)

@@ -3,7 +3,7 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,6 +30,8 @@ class _Guesses:
     allowed: Floats
     #: From the values per row that came where the table expects them.
     received: Floats
+    #: Each set of clues that the table allows.
+    allowances: list[list[Floats]]
 
 
 def measure(
@@ -39,8 +41,12 @@ def measure(
     lead, layout = next(iter(banks.items()))
     own = own_clues(view.holdings)
     given = granted(view, table, len(layout.matrix))
-    allowed = [*given, *scores.allowed.values()]
-    received = [*given, *scores.received.values()]
+    # Each fit has weights of its own, so its scores are also a clue of their own.
+    by_fit = np.column_stack(
+        [layout.scored_by[:, None] == np.unique(layout.scored_by), np.ones(len(layout.matrix))]
+    )
+    allowed = [*given, *(score[:, None] * by_fit for score in scores.allowed.values())]
+    received = [*given, *(score[:, None] * by_fit for score in scores.received.values())]
 
     guesses = []
     for owner, holdings in banks.items():
@@ -54,12 +60,14 @@ def measure(
             second = third = _best([first, guess(own + allowed, y)], secret) if allowed else first
             if scores.faults:
                 third = _best([third, guess(own + received, y)], secret)
+            allowances = [own + allowed]
             if view.holdings:
                 case = Case(table, role == lead, view.holdings, holdings, secret)
-                for clues in itertools.chain(*(allowance(case) for allowance in ALLOWANCES)):
-                    second = _best([second, guess(own + allowed + clues, y)], secret)
+                allowances += [own + allowed + more for each in ALLOWANCES for more in each(case)]
+            second = _best([second, *(guess(clues, y) for clues in allowances[1:])], secret)
             second = _with(second, [] if holdings.score_step else decoded, secret)
-            guesses.append(_Guesses(secret, first, second, _with(third, decoded, secret)))
+            third = _with(third, decoded, secret)
+            guesses.append(_Guesses(secret, first, second, third, allowances))
 
     solved = solutions(view.equations, layout.fits)
     sets = row_sets(layout.fits, layout.scored_by)
@@ -79,7 +87,7 @@ def _figures(
     role: str, guessed: _Guesses, clues: list[Floats], finds: list[Find], sets: list[Integers]
 ) -> Figures:
     """For all rows, unless only some are exposed beyond the margin."""
-    secret, third = guessed.secret, guessed.received
+    secret, second, third = guessed.secret, guessed.allowed.copy(), guessed.received.copy()
     origins = np.full(len(third), "", dtype=object)
     for rows in sets:
         if any(find.rows is rows for find in finds):
@@ -87,13 +95,15 @@ def _figures(
             y = secret.values[rows]
             new = guess([clue[rows] for clue in clues] + [values for _, values in found], y)
             if rate(new, y, secret.binary) > rate(third[rows], y, secret.binary) + _WORTHWHILE:
-                third = third.copy()
                 third[rows], origins[rows] = new, found[0][0]
+                # A model for these rows alone may be all that helped, so the second gets one too.
+                refits = (guess([c[rows] for c in each], y) for each in guessed.allowances)
+                second[rows] = _best([second[rows], *refits], replace(secret, values=y))
 
     def on(rows: Integers) -> Figures:
-        y, every = secret.values[rows], (guessed.own, guessed.allowed, third)
+        y, every = secret.values[rows], (guessed.own, second, third)
         own, allowed, seen = (rate(guesses[rows], y, secret.binary) for guesses in every)
-        if not surely_better(third[rows], guessed.allowed[rows], y):
+        if not surely_better(third[rows], second[rows], y):
             seen = min(seen, allowed)
         [(origin, _)] = Counter(filter(None, origins[rows])).most_common(1) or [("", 0)]
         measure = "AUC" if secret.binary else "R²"

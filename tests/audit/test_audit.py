@@ -128,6 +128,15 @@ def test_a_small_table_with_a_binary_label_keeps_it(tmp_path):
     assert label.allowed < min(label.own + 0.15, 0.95)
 
 
+@pytest.mark.slow
+def test_the_score_of_a_holder_with_one_column_is_allowed_and_warned_of(tmp_path):
+    tables = independent(800, columns=1)
+    tables["bank_a"]["y"] -= 0.9 * tables["bank_b"].b0  # Its weight then differs between fits.
+    found, _ = audit(tmp_path, tables, folds=5)
+    assert found.problems == []
+    assert "recover bank_b's b0" in found.warnings[0]
+
+
 def test_bad_input_is_status_2(tmp_path):
     done = fedstack("audit", tmp_path / "none.toml", "--out", tmp_path / "out")
     assert done.returncode == 2

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from fedstack.audit import recorder
-from fedstack.audit.equations import solve
+from fedstack.audit.equations import from_sums, solve
 from fedstack.audit.guessing import guess, rate, surely_better
 from fedstack.audit.search import Haystack, row_sets, streams
 from fedstack.audit.views import Seen
@@ -65,6 +65,14 @@ def test_indicators_follow_from_fewer_sums_than_rows():
     )
     weights[:, 0] = 1  # The root's counts.
     assert np.array_equal(solve(weights, weights.T @ bands, binary=True).T > 0.5, bands)
+
+
+def test_a_rare_label_follows_from_few_sums():
+    random = np.random.default_rng(0)
+    columns, label = random.normal(size=(100, 25)), random.permutation(100) < 3
+    sums = columns.T @ (label - label.mean())
+    upwards = from_sums(columns, np.ones((100, 1), dtype=bool), sums[:, None])[1]
+    np.testing.assert_allclose(upwards, label, atol=1e-6)
 
 
 def test_a_view_is_bounded_and_says_what_it_dropped(monkeypatch):
