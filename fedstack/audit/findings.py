@@ -40,6 +40,8 @@ class Figures:
     @property
     def exposed(self) -> bool:
         """Whether the table itself all but gives the secret away."""
+        if self.kind == "label":  # Gradients show only training rows, which lowers the figure.
+            return self.allowed - self.own > max(0.6 * (1 - self.own), MARGIN)
         return self.allowed >= (0.99 if self.measure == "AUC" else 0.9) and (
             self.allowed > self.own + MARGIN
         )

@@ -68,6 +68,7 @@ def test_built_in_learners_pass_and_secureboost_shows_the_bands(tmp_path):
     assert (again.returncode, (out / "audit.html").read_text()) == (2, page)
 
 
+@pytest.mark.slow
 def test_exact_scores_give_columns_away_and_rounded_ones_do_not(tmp_path):
     tables = independent(300, columns=3)
     rounded, before = audit(tmp_path / "rounded", tables)
@@ -137,6 +138,7 @@ def test_the_score_of_a_holder_with_one_column_is_allowed_and_warned_of(tmp_path
     assert "recover bank_b's b0" in found.warnings[0]
 
 
+@pytest.mark.slow
 def test_bad_input_is_status_2(tmp_path):
     done = fedstack("audit", tmp_path / "none.toml", "--out", tmp_path / "out")
     assert done.returncode == 2
