@@ -9,7 +9,7 @@ import pytest
 from fedstack.audit import table as disclosure
 from fedstack.crypto.packed import decrypt_share
 from fedstack.crypto.paillier import PrivateKey
-from fedstack.net.messages import encode
+from fedstack.net.messages import decode, encode
 from fedstack.net.network import Network
 from fedstack.run.aggregator import Serving
 from fedstack.run.agreement import agree
@@ -50,7 +50,8 @@ def recorded(folder, engine):
     sent, send, key = [], Network.send, PrivateKey.generate(2048)
 
     def record(self, peer, message, reason=""):
-        sent.append(Sent(self.stage, self.me, peer, type(message).__name__, reason, message))
+        copy = decode(encode(message), type(message))  # The sender may reuse its arrays.
+        sent.append(Sent(self.stage, self.me, peer, type(message).__name__, reason, copy))
         send(self, peer, message, reason)
 
     def play(network):
@@ -93,7 +94,9 @@ def test_every_message_is_in_the_table_and_every_row_of_it_is_needed(runs):
 
 
 def test_masked_operands_and_corrections_are_uniform(runs):
-    masked = [words for m in select(runs["shares"], kind="Masked") for words in m.message.words]
+    # One receiver's, as the other banks get the same words.
+    received = select(runs["shares"], kind="Masked", receiver="bank_a")
+    masked = [words for m in received for words in m.message.words]
     dealt = [
         words for m in select(runs["shares"], kind="Corrections") for words in m.message.shares
     ]
