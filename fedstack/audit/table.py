@@ -13,6 +13,8 @@ PLUG_IN = "a plug-in"
 LEAD, HOLDER, AGGREGATOR = {"lead"}, {"holder"}, {"aggregator"}
 BANK, ANY = LEAD | HOLDER, LEAD | HOLDER | AGGREGATOR
 GLM, BANDED, SEALED = {"linear", "poisson"}, {"secureboost"}, {"sealedboost"}
+CLUSTERS = {"kmeans", "xmeans", "dbscan"}
+LAST = {"stack", "describe"}
 LEARNERS = {*BUILT_IN, PLUG_IN}
 
 
@@ -44,8 +46,8 @@ RULES = [
     Rule("EncryptionKey", {"encode"}, AGGREGATOR, BANK, engine="paillier"),
     Rule("DealerSeed", {"encode"}, AGGREGATOR, BANK),
     Rule("MaskSeed", {"encode"}, BANK, BANK),
-    Rule("Stage", LEARNERS | {"stack"}, LEAD, AGGREGATOR),
-    Rule("Finished", {"stack"}, BANK, AGGREGATOR),
+    Rule("Stage", LEARNERS | LAST, LEAD, AGGREGATOR),
+    Rule("Finished", LAST, BANK, AGGREGATOR),
     # Shapes, and values under masks.
     Rule("Shapes", LEARNERS | {"encode"}, BANK, BANK),
     Rule("Masked", LEARNERS, BANK, BANK),
@@ -68,6 +70,16 @@ RULES = [
     Rule("Revealed", BANDED, LEAD, HOLDER, {"winning splits"}),
     Rule("Share", SEALED, BANK, BANK, {"owners of nodes", "own splits"}),
     Rule("Share", SEALED, HOLDER, LEAD, {"rounded predictions"}),
+    # Clustering.
+    Rule("Share", CLUSTERS, BANK, BANK, {"assignments", "seed rows", "number of columns"}),
+    Rule(
+        "Share",
+        CLUSTERS,
+        BANK,
+        BANK,
+        {"rounded errors of large groups", "best restart", "best BIC"},
+    ),
+    Rule("Share", {"dbscan"}, HOLDER, LEAD, {"neighbour graph"}),
 ]
 
 # A plug-in's author writes its reasons, so they prove nothing. What it opens by products, shares
@@ -86,6 +98,7 @@ PLUG_IN_RULES = [
 GRADIENTS = GLM | {PLUG_IN}
 #: Besides scores and bands: by learner, the reasons for which a value per row may be opened.
 PER_ROW = {"sealedboost": {"rounded predictions"}}
+PER_ROW |= {name: {"assignments", "neighbour graph"} for name in CLUSTERS}
 
 
 class Sent(NamedTuple):

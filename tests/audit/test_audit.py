@@ -143,3 +143,30 @@ def test_bad_input_is_status_2(tmp_path):
     done = fedstack("audit", tmp_path / "none.toml", "--out", tmp_path / "out")
     assert done.returncode == 2
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.slow
+def test_clustering_passes_and_its_assignments_count_as_allowed(tmp_path):
+    tables = independent(150, columns=1)
+    del tables["bank_a"]["y"]
+    learners = {
+        "kmeans": {"k": 4, "restarts": 2},
+        "xmeans": {"k_max": 3, "restarts": 1},
+        "dbscan": {},
+    }
+    settings = {"task": "clustering", "learners": list(learners), "learner": learners}
+    found = audit_job(
+        unlabelled(write_job(tmp_path, tables, {"disclose_neighbours": True}, **settings)),
+        tmp_path / "out",
+        progress=False,
+    )
+    assert found.problems == []
+    [column] = [f for f in found.figures if f.role == "bank_a"]
+    assert column.allowed > column.own + 0.4
+
+
+def unlabelled(job):
+    party = job.parent / "bank_a/party.toml"
+    party.write_text(party.read_text().replace('label = "y"\n', ""))
+    job.write_text(job.read_text().replace("folds = 2\n", ""))
+    return job

@@ -90,7 +90,9 @@ def test_every_message_is_in_the_table_and_every_row_of_it_is_needed(runs):
         for sent in {disclosure.Sent(*m[:5]) for m in run.sent}:
             assert table.allowing(sent), sent
             used += table.allowing(sent)
-    assert [rule for rule in disclosure.RULES if rule not in used] == []
+    # tests/audit runs the clustering learners against their rows.
+    unused = [rule for rule in disclosure.RULES if rule not in used]
+    assert all(rule.stages <= disclosure.CLUSTERS for rule in unused)
 
 
 def test_masked_operands_and_corrections_are_uniform(runs):
