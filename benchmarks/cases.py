@@ -16,7 +16,7 @@ from benchmarks import primitives as primitive_costs
 from benchmarks.measure import Figure, Measured, clocked, run
 from benchmarks.slow_link import run_with_delay
 from fedstack.run import frames
-from fedstack.run.demo import loans
+from fedstack.run.demo import credit, loans
 from fedstack.run.demo.loan_book import loan_book
 
 Figures = Iterator[Figure]
@@ -112,6 +112,11 @@ def shares(bench: Bench) -> Figures:
     )
 
 
+def credit_demo(bench: Bench) -> Figures:
+    job = credit.write_job(credit.read_credit(None), bench.folder / "credit")
+    yield bench.simulate(job).whole("demo credit")
+
+
 def delay(bench: Bench) -> Figures:
     job = bench.demo_job(bench.loans(), "delay")
     yield run_with_delay(job, job.parent / "out", 0.04).whole("demo, 40 ms between banks")
@@ -167,5 +172,16 @@ def _numbers(rows: int, *widths: int) -> dict[str, pd.DataFrame]:
 
 CASES = {
     case.__name__: case
-    for case in (primitives, alignment, learners, demo, shares, delay, tenfold, million, wide)
+    for case in (
+        primitives,
+        alignment,
+        learners,
+        demo,
+        credit_demo,
+        shares,
+        delay,
+        tenfold,
+        million,
+        wide,
+    )
 }

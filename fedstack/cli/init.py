@@ -25,13 +25,21 @@ Many = list[str] | None
 def init(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="Where to write the job.")],
     label: Annotated[str | None, _option("COLUMN", "What to predict.")] = None,
-    task: Annotated[
-        str, _option("regression|clustering", "Clustering finds segments, and has no label.")
-    ] = "regression",
     data: Annotated[Many, _option("BANK=FILE", "A bank's table. Give one for each bank.")] = None,
     split: Annotated[Path | None, _option("FILE", "One pooled table, to split by columns.")] = None,
     id: Annotated[
         Many, _option("[BANK=]a,b", "The ID column or columns. --split can make IDs up.")
+    ] = None,
+    task: Annotated[
+        str | None,
+        _option(
+            "NAME",
+            "regression, classification or clustering. By default, classification if the "
+            "label has two values. Clustering finds segments, and has no label.",
+        ),
+    ] = None,
+    positive: Annotated[
+        str | None, _option("VALUE", "The label's positive class, such as a default.")
     ] = None,
     lead: Annotated[str | None, _option("BANK", "By default, the bank with the label.")] = None,
     columns: Annotated[
@@ -80,6 +88,7 @@ def init(
         folder=folder,
         label=label,
         task=task,
+        positive=positive,
         data=data or (),
         split=split,
         columns=columns or (),

@@ -16,11 +16,15 @@ from fedstack.run.task import DEFAULT_TIMEOUT
 
 def demo(
     name: Annotated[
-        Literal["loans", "segments"], typer.Argument(help="Which experiment.")
+        Literal["loans", "credit", "segments"], typer.Argument(help="Which experiment.")
     ] = "loans",
     data: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="loan_data.csv. Without it, synthetic loans are made."),
+        typer.Option(
+            metavar="FILE",
+            help="loan_data.csv, or for credit UCI's german.data or german.data-numeric. "
+            "Without it, synthetic loans are made.",
+        ),
     ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="By default a new folder under out/.")
@@ -30,8 +34,8 @@ def demo(
     ] = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Run a paper's experiment: two banks price loans, or segment their customers, together."""
-    from fedstack.run.demo.loans import read_loans, write_job  # Slow to import.
+    """Run a paper's experiment: two banks price loans, decide on credit or find segments."""
+    from fedstack.run.demo import credit, loans  # Slow to import.
 
     out = out or next(path for n in count(1) if not (path := Path("out", f"demo-{n}")).exists())
     if (out / "job").exists() and not overwrite:
@@ -43,13 +47,16 @@ def demo(
             )
         _demo_segments(out, overwrite)
         return
-    job = write_job(read_loans(data), out / "job", sealed)
+    if name == "credit":
+        job = credit.write_job(credit.read_credit(data), out / "job", sealed)
+    else:
+        job = loans.write_job(loans.read_loans(data), out / "job", sealed)
     source = f"the loans in {data}" if data else "synthetic loans (--data FILE reads real ones)"
     say(f"Two banks and an aggregator train on {source}.")
     run = api.simulate(job, out, overwrite=overwrite)
     if data is None:
         print("The data is synthetic.")
-    print(summary(run.details, factor=100, unit="percentage points"))
+    print(run if name == "credit" else summary(run.details, factor=100, unit="percentage points"))
     print(f"The report is {run.report}.")
     print(f"The job is in {job}, ready to edit and to simulate.")
 

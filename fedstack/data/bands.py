@@ -146,7 +146,7 @@ def _ranges(name: str, cells: pd.Series, max_bands: int, min_rows: int) -> Range
     if len(known) < min_rows:
         return None
     values, counts = np.unique(known, return_counts=True)
-    edges = values[_cuts(counts, max_bands, min_rows)].tolist()
+    edges = values[cuts(counts, max_bands, min_rows)].tolist()
     if absent >= min_rows:
         return Ranges(name, edges, len(edges) + 1)
     if not edges:
@@ -159,7 +159,7 @@ def _ranges(name: str, cells: pd.Series, max_bands: int, min_rows: int) -> Range
     return Ranges(name, edges, int(np.searchsorted(edges, known[(len(known) - 1) // 2])))
 
 
-def _cuts(counts: NDArray[np.intp], max_bands: int, min_rows: int) -> list[int]:
+def cuts(counts: NDArray[np.intp], max_bands: int, min_rows: int) -> list[int]:
     """The last distinct value of each band but the last, given the rows that have each value."""
     rows = np.concatenate([[0], np.cumsum(counts)])
     bands = min(max_bands, len(counts), int(rows[-1]) // min_rows)
@@ -169,7 +169,7 @@ def _cuts(counts: NDArray[np.intp], max_bands: int, min_rows: int) -> list[int]:
     worth = (others / np.arange(bands, 0, -1)).min()
     weight = np.concatenate([[0], np.cumsum(np.minimum(counts, worth))])
     last = int(np.searchsorted(rows, rows[-1] - min_rows, side="right")) - 1
-    cuts, start = [], 0
+    ends, start = [], 0
     for left in range(bands, 1, -1):
         first = int(np.searchsorted(rows, rows[start] + min_rows))
         if first > last:
@@ -179,5 +179,5 @@ def _cuts(counts: NDArray[np.intp], max_bands: int, min_rows: int) -> list[int]:
         stop -= int(goal - weight[stop - 1] < weight[stop] - goal)
         # Leave a distinct value for each band to come, and enough rows on both sides.
         start = max(first, min(stop, last, len(counts) - left + 1))
-        cuts.append(start - 1)
-    return cuts
+        ends.append(start - 1)
+    return ends

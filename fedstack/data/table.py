@@ -14,6 +14,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from fedstack.data import limits
+from fedstack.data.classes import Classes, read_classes
 from fedstack.data.files import read_grid
 from fedstack.data.grid import Column, Grid, Mask
 from fedstack.data.ids import IdCase, make_keys, repeats
@@ -21,7 +22,7 @@ from fedstack.data.kinds import kind_of
 from fedstack.data.messages import counted, listed, place, shown
 from fedstack.data.numbers import Numbers, implied_mark
 from fedstack.errors import InputError
-from fedstack.settings.party import Party
+from fedstack.settings.party import Costs, Party
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,10 @@ class Table:
     label_name: str | None
     exposure: NDArray[np.float64] | None
     lines: NDArray[np.int64]
+    # At the lead, in classification:
+    classes: Classes | None = None
+    costs: Costs | None = None
+    amount: NDArray[np.float64] | None = None
 
     @property
     def schema(self) -> Schema:
@@ -62,11 +67,12 @@ class Table:
             label=None if self.label is None else self.label[rows],
             exposure=None if self.exposure is None else self.exposure[rows],
             lines=self.lines[rows],
+            amount=None if self.amount is None else self.amount[rows],
         )
 
     def digest(self) -> str:
         """Changes with any ID, column name or value, but not with the order of the rows."""
-        special = pd.DataFrame({0: self.keys, 1: self.label, 2: self.exposure})
+        special = pd.DataFrame({0: self.keys, 1: self.label, 2: self.exposure, 3: self.amount})
         rows = pd.util.hash_pandas_object(pd.concat([special, self.features], axis=1), index=False)
         names = repr(self.schema).encode()
         return hashlib.sha256(names + np.sort(rows.to_numpy()).tobytes()).hexdigest()[:16]
@@ -76,18 +82,26 @@ class Table:
         return place(self.source, self.lines[mask])
 
 
-def load_table(party: Party, id_case: IdCase) -> Table:
+def load_table(party: Party, id_case: IdCase, task: str = "regression") -> Table:
     """The rows to train on."""
     named = [*party.id, *filter(None, (party.label, party.exposure)), *(party.features or ())]
-    return training_table(read_grid(party.data, party, named), party, id_case)
+    return training_table(read_grid(party.data, party, named), party, id_case, task)
 
 
-def training_table(grid: Grid, party: Party, id_case: IdCase) -> Table:
+def training_table(grid: Grid, party: Party, id_case: IdCase, task: str = "regression") -> Table:
     """As `load_table`, from a file that has been read."""
+    classifies = task == "classification" and party.label is not None
+    if not classifies and (party.positive is not None or party.costs):
+        raise InputError(
+            'positive and [costs] belong in the lead\'s party file, with task = "classification"'
+        )
+    if classifies and party.exposure:
+        raise InputError("exposure has no effect in classification; take it out of the party file")
     names, categorical = _feature_names(grid, party)
     grid, keys = _customers(grid, party, id_case)
     if party.label is not None:
-        unlabelled = Numbers(_column(grid, party, party.label, "label")).empty
+        labels = _column(grid, party, party.label, "label")
+        unlabelled = labels.empty if classifies else Numbers(labels).empty
         grid = _without(grid, unlabelled, "no label")
         keys = list(compress(keys, ~unlabelled))
     features: list[Column | Numbers] = []
@@ -97,7 +111,11 @@ def training_table(grid: Grid, party: Party, id_case: IdCase) -> Table:
             features.append(column)
         elif feature := _typed(column, chosen=party.features is not None):
             features.append(feature)
-    table = _table(grid, party, keys, features, party.label)
+    table = _table(grid, party, keys, features, None if classifies else party.label)
+    if classifies:
+        labels = _column(grid, party, str(party.label), "label")
+        label, classes = read_classes(labels, party.positive)
+        table = replace(table, label=label, label_name=labels.name, classes=classes)
     for name in table.schema.categorical:
         _check_categories(table.source, name, table.features[name])
     return table
@@ -202,14 +220,24 @@ def _table(
 ) -> Table:
     special = {
         setting: Numbers(_column(grid, party, name, setting))
-        for setting, name in (("label", label), ("exposure", party.exposure))
+        for setting, name in (
+            ("label", label),
+            ("exposure", party.exposure),
+            ("amount", party.costs.amount if party.costs else None),
+        )
         if name is not None
     }
     numeric = [*special.values(), *(f for f in features if isinstance(f, Numbers))]
     implied = implied_mark(numeric, grid.separator)
-    values = {role: column.values(party.decimal, implied, "") for role, column in special.items()}
+    hints = {"label": '; for a label of two classes, set task = "classification"'}
+    values = {
+        role: column.values(party.decimal, implied, hints.get(role, ""))
+        for role, column in special.items()
+    }
     if "exposure" in values and (bad := ~(values["exposure"] > 0)).any():
         raise special["exposure"].column.error(bad, "is not an exposure, which must be above zero")
+    if "amount" in values and (unknown := np.isnan(values["amount"])).any():
+        log.warning(f"{grid.where(unknown)}: a loan with no amount counts as small")
     remedy = "; if the column holds codes, list it under categorical"
     typed: dict[str, NDArray[np.float64] | pd.Series[str]] = {}
     for feature in features:
@@ -227,6 +255,8 @@ def _table(
         label_name=special["label"].column.name if "label" in special else None,
         exposure=values.get("exposure"),
         lines=grid.lines,
+        costs=party.costs,
+        amount=values.get("amount"),
     )
 
 

@@ -23,13 +23,16 @@ def predict_alone(table: Table, label: Floats, folds: Folds, learners: Iterable[
     # The column of zeros lets a lead with no columns predict the mean.
     x = np.column_stack([np.where(codes == bands.sizes, np.nan, codes), np.zeros(folds.rows)])
     # XGBoost computes in single precision, and its least gain is an absolute one.
-    centre, unit = label[: folds.train].mean(), label[: folds.train].std() or 1.0
-    parameters = {
+    centre, unit = float(label[: folds.train].mean()), float(label[: folds.train].std()) or 1.0
+    parameters: dict[str, object] = {
         "max_depth": settings.depth,
         "eta": settings.learning_rate,
         "lambda": settings.l2,
         "max_bin": MAX_BANDS,
     }
+    if table.classes:
+        centre, unit = 0.0, 1.0
+        parameters["objective"] = "binary:logistic"
     predictions = np.empty(folds.rows)
     for fit, rows in enumerate(folds.fits.T):
         if (scored := folds.scored_by == fit).any():
@@ -37,4 +40,4 @@ def predict_alone(table: Table, label: Floats, folds: Folds, learners: Iterable[
             matrix = xgboost.DMatrix(x[: folds.train][rows], target)
             model = xgboost.train(parameters, matrix, settings.trees)
             predictions[scored] = model.inplace_predict(x[scored])
-    return predictions * float(unit) + float(centre)
+    return predictions * unit + centre

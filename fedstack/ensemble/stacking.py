@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -26,6 +26,10 @@ class Blend:
         return base @ np.array(self.weights) + self.intercept
 
 
+class Fitting(Protocol):
+    def fit(self, base: Floats, label: Floats) -> Any: ...
+
+
 class MetaLearner:
     """The job's meta-learner. What `fit` and `load` return has a method `predict`."""
 
@@ -35,6 +39,11 @@ class MetaLearner:
         if ":" in job.meta:
             kind = load_class(job.meta, job.folder)
             self._estimator = estimator.make_estimator(kind, job.meta_settings, job.seed, "[meta]")
+            if hasattr(self._estimator, "predict_proba") != (job.task == "classification"):
+                raise InputError(
+                    f'meta = "{job.meta}" does not suit task = "{job.task}": classification '
+                    "needs an estimator with predict_proba, and regression one without"
+                )
 
     def fit(self, base: Floats, label: Floats) -> Any:
         # Sorted, so that even a random meta-learner depends on the rows and not on their order.
@@ -74,7 +83,7 @@ def combine(base: Mapping[str, Floats], meta: Any = None) -> dict[str, Floats]:
 
 
 def stack(
-    learner: MetaLearner, fold: Integers, base: Mapping[str, Floats], label: Floats
+    learner: Fitting, fold: Integers, base: Mapping[str, Floats], label: Floats
 ) -> tuple[Floats, Any]:
     """Stacked predictions, cross-validated on the same folds, and the fit to all training rows."""
     columns, stacked = np.column_stack(list(base.values())), np.empty(len(label))

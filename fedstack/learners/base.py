@@ -46,7 +46,7 @@ class Data:
 
     @property
     def label(self) -> Floats:
-        """At the lead, the label. Elsewhere, and for rows to be predicted, zeros."""
+        """At the lead, the label; 1 is the positive class. Elsewhere, and for new rows, zeros."""
         return np.zeros(len(self)) if self.table.label is None else self.table.label
 
     @property
@@ -73,9 +73,14 @@ class Learner(ABC):
 
     #: The settings under `[learner.NAME]`.
     Settings: ClassVar[type[Settings]] = Settings
-    tasks: ClassVar[tuple[str, ...]] = ("regression",)
+    tasks: tuple[str, ...] = ("regression",)
+    #: In classification: whether `predict` gives a margin, above 0 for the positive class, in
+    #: place of a probability. The lead then calibrates it.
+    gives_margins: bool = False
     #: Banks compare this and the class's own file. Change it when another file of yours changes.
     version: ClassVar[str] = ""
+    #: The job's task, which is one of `tasks`.
+    task: str = "regression"
 
     def __init__(self, settings: Any = None) -> None:
         self.settings: Any = self.Settings() if settings is None else settings

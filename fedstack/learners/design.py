@@ -58,11 +58,12 @@ class Design:
         members = [group_of == group for group in range(len(groups))]
         own = np.stack([self.z[rows].T @ self.z[rows] for rows in members])
         self._own_blocks = np.einsum("gf,gij->fij", groups, own)
-        self._columns = secure.prepare(self.z)
+        #: Each bank's `z`, ready for products.
+        self.columns = secure.prepare(self.z)
         by_group = np.hstack([self.z * rows[:, None] for rows in members])
         self._cross_blocks = secure.hold(
             {
-                (bank, other): secure.product(self._columns[bank], by_group, by=other)
+                (bank, other): secure.product(self.columns[bank], by_group, by=other)
                 for bank in secure.banks
                 for other in secure.others(bank)
             }
@@ -103,7 +104,7 @@ class Design:
         lead_term = np.where(self.fits, lead_term, 0) * secure.is_lead
         mine, scale = secure.scale(lead_term)
         sums = {
-            holder: secure.product(self._columns[holder], lead_term / mine, by=secure.lead) * scale
+            holder: secure.product(self.columns[holder], lead_term / mine, by=secure.lead) * scale
             for holder in secure.holders
         }
         if factor is not None:
@@ -120,7 +121,9 @@ class Design:
         total = self.z.T @ lead_term + (opened.T if opened.size else 0)
         return total / self._counts
 
-    def solve(self, target: Floats, l2: float, tolerance: float, reduction: float = 0) -> Floats:
+    def solve(
+        self, target: Floats, l2: float | Floats, tolerance: float, reduction: float = 0
+    ) -> Floats:
         """Solve `(ZᵀZ / rows + l2 * ridge) w = target` by conjugate gradients, at no cost per row.
 
         Stops at a residual below `tolerance`, or below `reduction` times the target.

@@ -19,25 +19,24 @@ class Ridge(Settings):
     l2: float = Field(default=DEFAULT_L2, ge=0, le=1e12)
 
 
-class LinearModel(Learner):
-    """A generalised linear model. Subclasses give `solve` and `inverse_link`."""
-
-    Settings = Ridge
-
-    @abstractmethod
-    def solve(self, design: Design, data: Data) -> tuple[Floats, float]:
-        """This bank's weights for `design.z`, and the lead's unit of the label."""
+class ScoreSum(Learner):
+    """Predicts from the sum of the banks' linear scores, of which holders release rounded ones."""
 
     @abstractmethod
     def inverse_link(self, score: Floats, data: Data) -> Floats:
-        """At the lead: the prediction for a total score, in the unit that `solve` gave."""
+        """At the lead: the prediction for a total score, in the fit's unit of the label."""
 
-    def fit(self, secure: Secure, data: Data, fits: Flags) -> list[Part]:
-        design = Design(secure, data.matrix, fits)
-        solution, unit = self.solve(design, data)
+    def parts(
+        self,
+        secure: Secure,
+        data: Data,
+        fits: Flags,
+        models: list[tuple[float, Floats]],
+        unit: float = 1.0,
+    ) -> list[Part]:
+        """From each fit's intercept and this bank's weights for the standardised columns."""
         parts = []
-        for whitened, rows in zip(solution.T, fits.T, strict=True):
-            intercept, weights = design.unwhiten(whitened)
+        for (intercept, weights), rows in zip(models, fits.T, strict=True):
             step = data.privacy.score_step * float(np.std(data.matrix[rows] @ weights))
             own = {"intercept": intercept, "unit": unit} if secure.is_lead else {"step": step}
             parts.append({"weights": weights, **own})
@@ -62,6 +61,21 @@ class LinearModel(Learner):
             self.insight.rounding = float(np.sqrt(np.mean(np.square(off - prediction))))
             self.insight.holders = {bank: float(np.var(s)) for bank, (s, _) in released.items()}
         return prediction
+
+
+class LinearModel(ScoreSum):
+    """A generalised linear model. Subclasses give `solve` and `inverse_link`."""
+
+    Settings = Ridge
+
+    @abstractmethod
+    def solve(self, design: Design, data: Data) -> tuple[Floats, float]:
+        """This bank's weights for `design.z`, and the lead's unit of the label."""
+
+    def fit(self, secure: Secure, data: Data, fits: Flags) -> list[Part]:
+        design = Design(secure, data.matrix, fits)
+        solution, unit = self.solve(design, data)
+        return self.parts(secure, data, fits, [design.unwhiten(w) for w in solution.T], unit)
 
 
 def release_scores(secure: Secure, score: Floats, step: float) -> dict[str, tuple[Floats, float]]:

@@ -4,6 +4,7 @@ import logging
 import math
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -12,19 +13,30 @@ from fedstack.learners.design import Design, NotConverged
 
 log = logging.getLogger(__name__)
 
-# On the length of the gradient. The last step gains about one digit more.
-_TOLERANCE = 3e-6
 # Where rounding errors force a wider tolerance, the widest that is accepted, with a notice.
 _WIDEST_TOLERANCE = 3e-3
 _MEMORY = 30
 # After this many gradients the plain Gram matrix has proved a poor guess of the Hessian.
 _PATIENCE = 6
-_MAX_GRADIENTS = 200
-# How far one step may move a bank's score for any row, which keeps exponentials in range.
-_MAX_MOVE = 4.0
+# The first guess of an unknown second derivative, and the least that is believed.
+_FIRST_STIFFNESS, _LEAST_STIFFNESS = 0.25, 1e-6
 
 #: Past steps, each with the change in the gradient and the inverse of their inner product.
 History = deque[tuple[Floats, Floats, Floats]]
+
+
+@dataclass(frozen=True)
+class Steering:
+    """What `descend` must know of a loss, beside its gradient."""
+
+    #: On the length of the gradient. The last step gains about one digit more.
+    tolerance: float = 3e-6
+    #: How far one step may move a bank's score for any row, which keeps exponentials in range.
+    max_move: float = 4.0
+    max_gradients: int = 200
+    #: From the weights, this bank's factor of each row's second derivative, which is near 1 in
+    #: all. If it has no such factors, its size is estimated from the last step.
+    bend: Callable[[Floats], Floats] | None = None
 
 
 def minimize(
@@ -40,41 +52,60 @@ def minimize(
     A row's derivative by its score must be the lead's `lead_term` plus the product of all banks'
     `factor(weights)`, each an exponential of that bank's score. Scale the loss to have a second
     derivative near 1. Holders start from zero; `first` is the gradient there, if already known.
+    """
+    first = design.gradient(lead_term + factor(start)) if first is None else first
+    steering = Steering(bend=lambda weights: np.abs(factor(weights)))
+    return descend(
+        design, l2, start, first, lambda trial: design.gradient(lead_term, factor(trial)), steering
+    )
+
+
+def descend(
+    design: Design,
+    l2: float,
+    start: Floats,
+    first: Floats,
+    gradient: Callable[[Floats], Floats],
+    steering: Steering,
+) -> Floats:
+    """As `minimize`, for any convex loss. `gradient` gives this bank's rows of the mean loss's
+    gradient, and `first` is that at `start`.
+
     The line search needs slopes only, as the loss would cost more products.
     """
-    penalty = l2 * design.ridge
-    first = design.gradient(lead_term + factor(start)) if first is None else first
+    penalty, bend, goal = l2 * design.ridge, steering.bend, steering.tolerance
+    stiffness = np.full(start.shape[1], 1.0 if bend else _FIRST_STIFFNESS)
     weights, slope = start, first + penalty * start
     history: History = deque(maxlen=_MEMORY)
     done = np.zeros(start.shape[1], dtype=bool)
     gradients, first_size = 0, 0.0
     while True:
         size = np.sqrt(design.dot(slope, slope / (1 + penalty)))
-        shape = design.reshaping(np.abs(factor(weights)), l2) if gradients >= _PATIENCE else None
-        direction = _direction(design, l2, slope * ~done, history, shape)
-        tolerance = min(max(_TOLERANCE, 2 * design.noise), _WIDEST_TOLERANCE)
+        shape = design.reshaping(bend(weights), l2) if bend and gradients >= _PATIENCE else None
+        direction = _direction(design, l2, slope * ~done, history, shape, stiffness, goal)
+        tolerance = min(max(goal, 2 * design.noise), _WIDEST_TOLERANCE)
         last = ~done & (size <= tolerance)
         move = np.abs(design.scores(direction)).max(axis=0)
-        halvings = np.ceil(np.log2(np.maximum(move / _MAX_MOVE, 1)))
+        halvings = np.ceil(np.log2(np.maximum(move / steering.max_move, 1)))
         length = 0.5 ** design.secure.sum(halvings, "scale")
         # A long last step is one along which the loss is flat, and is not worth the risk.
         weights = weights + direction * (last & (length == 1))
         direction, done = direction * ~last, done | last
         if done.all():
-            if tolerance > 10 * _TOLERANCE:
+            if tolerance > 10 * goal:
                 log.warning(
                     "The banks' scores are extreme, so the fit is exact only to %.0e", tolerance
                 )
             return weights
         first_size = first_size or size.max()
-        design.secure.progress(math.log(size.max() / first_size, _TOLERANCE / first_size))
+        design.secure.progress(math.log(size.max() / first_size, goal / first_size))
 
         descent = design.dot(slope, direction)
         while True:
-            if (gradients := gradients + 1) > _MAX_GRADIENTS:
+            if (gradients := gradients + 1) > steering.max_gradients:
                 raise NotConverged
             trial = weights + length * direction
-            trial_slope = design.gradient(lead_term, factor(trial)) + penalty * trial
+            trial_slope = gradient(trial) + penalty * trial
             rise = design.dot(trial_slope, direction)
             too_far = rise > -0.7 * descent
             if not too_far.any():
@@ -85,11 +116,22 @@ def minimize(
         curvature = length * (rise - descent)
         inverse = (curvature > 0) / np.where(curvature > 0, curvature, 1)
         history.append((trial - weights, trial_slope - slope, inverse))
+        if not bend:
+            squares = np.square(trial - weights)
+            sums = [squares.sum(axis=0), (penalty * squares).sum(axis=0)]
+            moved, penalised = design.secure.sum(sums, "inner product")
+            stiffness = ((curvature - penalised) / np.where(done, 1, moved)).clip(_LEAST_STIFFNESS)
         weights, slope = trial, trial_slope
 
 
 def _direction(
-    design: Design, l2: float, slope: Floats, history: History, shape: Floats | None
+    design: Design,
+    l2: float,
+    slope: Floats,
+    history: History,
+    shape: Floats | None,
+    stiffness: Floats,
+    tolerance: float,
 ) -> Floats:
     """The two-loop recursion, around a rough solve with the hidden Gram matrix."""
     direction, amounts = -slope, []
@@ -98,7 +140,7 @@ def _direction(
         direction = direction - amounts[-1] * change
     if shape is not None:
         direction = np.einsum("fji,jf->if", shape, direction)
-    direction = design.solve(direction, l2, _TOLERANCE / 30, reduction=0.01)
+    direction = design.solve(direction / stiffness, l2 / stiffness, tolerance / 30, reduction=0.01)
     if shape is not None:
         direction = np.einsum("fij,jf->if", shape, direction)
     for step, change, inverse in history:

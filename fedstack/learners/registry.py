@@ -14,7 +14,9 @@ from fedstack.learners.clusters.xmeans import XMeans
 from fedstack.learners.estimator import LocalEstimator, make_estimator
 from fedstack.learners.linear import Linear
 from fedstack.learners.loading import load_class, split_name
+from fedstack.learners.logistic import Logistic
 from fedstack.learners.poisson import Poisson
+from fedstack.learners.svm import Svm
 from fedstack.learners.trees.sealedboost import SealedBoost
 from fedstack.learners.trees.secureboost import SecureBoost
 from fedstack.settings.job import Job
@@ -22,6 +24,8 @@ from fedstack.settings.job import Job
 BUILT_IN: dict[str, type[Learner]] = {
     "linear": Linear,
     "poisson": Poisson,
+    "logistic": Logistic,
+    "svm": Svm,
     "secureboost": SecureBoost,
     "sealedboost": SealedBoost,
     "kmeans": KMeans,
@@ -31,7 +35,18 @@ BUILT_IN: dict[str, type[Learner]] = {
 ENTRY_POINTS = "fedstack.learners"
 
 # These name other columns of the predictions.
-RESERVED_NAMES = ("split", "fold", "average", "voting", "stacking", "alone", "reason")
+RESERVED_NAMES = (
+    "split",
+    "fold",
+    "average",
+    "voting",
+    "stacking",
+    "alone",
+    "reason",
+    "large_loan",
+    "accept_everyone",
+    "reject_everyone",
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +78,7 @@ class Declared:
             learner = LocalEstimator(make_estimator(kind, self.settings, job.seed, source))
         if job.task not in learner.tasks:
             raise InputError(f'{self.name} is not a learner for task = "{job.task}"')
+        learner.task = job.task
         return learner
 
     def _parse(self, kind: type[Learner]) -> Any:
@@ -78,7 +94,7 @@ def declared_learners(job: Job) -> dict[str, Declared]:
                 f"learners lists {name} twice. To use it twice, list another name, "
                 f'and set use = "{listed}" under [learner.THAT_NAME]'
             )
-        if name in RESERVED_NAMES or not name.isidentifier():
+        if name in RESERVED_NAMES or name.endswith("_decision") or not name.isidentifier():
             raise InputError(
                 f'{listed!r} cannot name a learner. Name a class as "file.py:Class" or '
                 '"module:Class", and anything else by letters, digits and _'

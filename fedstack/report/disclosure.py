@@ -40,7 +40,7 @@ def _alignment(f: Findings) -> Learned:
     )
 
 
-def _linear(f: Findings) -> Learned:
+def _score(f: Findings) -> str:
     step = f.privacy.score_step
     if f.is_lead:
         score = "One score per customer from each partner, rounded as that partner chose."
@@ -55,17 +55,43 @@ def _linear(f: Findings) -> Learned:
             "a few customers whose values it knows, it could solve for your weights, and then "
             "often for your raw values."
         )
+    return score
+
+
+def _linear(f: Findings) -> Learned:
     own = (
         "The weights of the bank's own columns, how the error changes with them (gradients), "
         "and a few totals over all banks that steer the training."
     )
     return Learned(
-        f"{score} {own}", own, "Table sizes, the number of rounds, those totals, and masked values."
+        f"{_score(f)} {own}",
+        own,
+        "Table sizes, the number of rounds, those totals, and masked values.",
     )
 
 
 def _poisson(f: Findings) -> Learned:
     return Learned(*(f"{text} Also the label's mean, to two digits." for text in _linear(f)))
+
+
+def _svm(f: Findings) -> Learned:
+    own = "The final weights of the bank's own columns."
+    return Learned(
+        f"{_score(f)} {own}",
+        own,
+        "Table sizes, and how closely the banks' columns follow each other as a whole (canonical "
+        "correlations).",
+    )
+
+
+def _weighted_svm(f: Findings) -> Learned:
+    lead, holder, aggregator = _svm(f)
+    return Learned(
+        f"{lead} Also how many customers of each class are in each band of each partner column, "
+        "with columns and bands unnamed and shuffled.",
+        f"{holder} Also how much each of them says about the label (attribute weights).",
+        aggregator,
+    )
 
 
 def _secureboost(f: Findings) -> Learned:
@@ -85,9 +111,11 @@ def _secureboost(f: Findings) -> Learned:
 
 def _sealedboost(f: Findings) -> Learned:
     both = "Which bank owns each node of each tree, and the splits on the bank's own columns."
+    step = "a hundredth of the label's standard deviation"
+    if f.job["task"] == "classification":
+        step = "a probability in thousandths"
     return Learned(
-        f"{both} One prediction per customer, rounded to a hundredth of the label's standard "
-        "deviation.",
+        f"{both} One prediction per customer, rounded to {step}.",
         both,
         "Table sizes.",
     )
@@ -122,6 +150,8 @@ def _unknown(f: Findings) -> Learned:
 REVEALS: dict[str, Callable[[Findings], Learned]] = {
     "linear": _linear,
     "poisson": _poisson,
+    "logistic": _linear,
+    "svm": _svm,
     "secureboost": _secureboost,
     "sealedboost": _sealedboost,
     "kmeans": _centroids,
@@ -134,7 +164,10 @@ def disclosure(findings: Findings) -> Section:
     steps = [("Finding shared customers", _alignment(findings))]
     names: dict[Learned, list[str]] = {}
     for name, learner in findings.job["learner"].items():
-        names.setdefault(REVEALS.get(learner["use"], _unknown)(findings), []).append(name)
+        reveals = REVEALS.get(learner["use"], _unknown)
+        if reveals is _svm and learner["attribute_weights"]:
+            reveals = _weighted_svm
+        names.setdefault(reveals(findings), []).append(name)
     for learned, alike in names.items():
         for name, earlier in steps:
             learned = Learned(*map(partial(_shortened, name), earlier, learned))

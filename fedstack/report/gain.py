@@ -19,6 +19,10 @@ class Gain:
     value: float
     interval: tuple[float, float] | None
 
+    def in_words(self) -> list[str]:
+        interval = "{:z.1%} to {:z.1%}".format(*self.interval) if self.interval else "none"
+        return [f"{self.value:z.1%}", interval]
+
 
 def paired_gain(loss: Floats, baseline: Floats, power: float = 1) -> Gain | None:
     """One minus (mean loss / mean baseline loss) ** power, from two losses for each customer.

@@ -18,6 +18,8 @@ _VARIANCE = "Share of the variance that each adds to the score."
 MEASURES = {
     "linear": (_VARIANCE, _VARIANCE),
     "poisson": (_VARIANCE, _VARIANCE),
+    "logistic": (_VARIANCE, _VARIANCE),
+    "svm": (_VARIANCE, _VARIANCE),
     "secureboost": (
         "Share of the gain from the trees' splits.",
         "Share of the distinct splits that won.",

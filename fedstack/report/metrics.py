@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from fedstack.arrays import Floats, Integers
+from fedstack.report.ranking import BLANKET
 from fedstack.report.segment_metrics import counts
 
 _BASIS = {
@@ -45,6 +46,5 @@ def main_model(metrics: Mapping[str, Any]) -> str:
     models = metrics["models"]
     if "stacking" in models:
         return "stacking"
-    return str(
-        min(models.keys() - {"alone"}, key=lambda name: (models[name]["train"]["rmse"], name))
-    )
+    joint, kind = models.keys() - {"alone", *BLANKET}, "cost" if "classes" in metrics else "rmse"
+    return str(min(joint, key=lambda name: (models[name]["train"][kind], name)))

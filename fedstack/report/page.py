@@ -1,6 +1,6 @@
 """A bank's report, as one HTML page: which sections it has, and in what order."""
 
-from fedstack.report import clustering, regression
+from fedstack.report import classification, clustering, regression
 from fedstack.report.disclosure import disclosure
 from fedstack.report.findings import Findings
 from fedstack.report.insights import importance, training
@@ -8,7 +8,7 @@ from fedstack.report.markup import Section, fill, listed, page
 from fedstack.report.running import cost, notes
 
 #: By the job's task: the sections that open the lead's report, the answer first.
-TASKS = {"regression": regression.sections}
+TASKS = {"regression": regression.sections, "classification": classification.sections}
 
 
 def render(findings: Findings) -> str:

@@ -60,7 +60,7 @@ class _Judged:
         }
         notes = {"RMSE": "large misses count more", "MAE": "the average miss"}
         rows = [
-            Row(kind, gain.value, _in_words(gain), note=notes[kind], spread=gain.interval or ())
+            Row(kind, gain.value, gain.in_words(), note=notes[kind], spread=gain.interval or ())
             for kind, gain in gains.items()
         ]
         chart = charts.intervals(rows, ["Error", "Cut by", "95% interval"], mark=0, percent=True)
@@ -127,11 +127,6 @@ class _Judged:
             for miss in self.misses
         )
         return [Series(self.main, x, joint, kind="area"), Series("alone", x, alone, "base")]
-
-
-def _in_words(gain: Gain) -> list[str]:
-    interval = "{:z.1%} to {:z.1%}".format(*gain.interval) if gain.interval else "none"
-    return [f"{gain.value:z.1%}", interval]
 
 
 def _added(noise: float, rmse: float) -> float | None:

@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ from fedstack.ensemble.crossing import cross_fit, predict
 from fedstack.ensemble.folds import TEST, Folds
 from fedstack.errors import FedstackError
 from fedstack.learners.base import Data, Learner, Part
-from fedstack.learners.estimator import fit_estimator
+from fedstack.learners.estimator import fit_estimator, output_of
 from fedstack.run.model import read_json, write_json
 from fedstack.run.threads import jointly
 from fedstack.secure.operations import Secure
@@ -58,15 +58,20 @@ def check_learner(
     settings: Mapping[str, Any] | None = None,
     banks: int = 2,
     engine: str = "shares",
+    task: str | None = None,
     tolerance: float = 1e-4,
 ) -> Checked:
     """Raise LearnerCheckError unless `cls` behaves; otherwise say what it revealed to whom.
 
     `reference` is a scikit-learn estimator that the learner should equal on the pooled,
     standardised columns. `tolerance` is in standard deviations of the label, which is positive.
+    `task` is by default the learner's first. In classification the label is 0 or 1, and the
+    reference's probabilities are compared, or if it has none its margins.
     """
+    if (task := task or cls.tasks[0]) not in cls.tasks:
+        raise LearnerCheckError("task", f"{task} is not among the learner's tasks")
     with tempfile.TemporaryDirectory() as folder:
-        trial = _Trial(cls, settings or {}, banks, engine, Path(folder))
+        trial = _Trial(cls, settings or {}, banks, engine, task, Path(folder))
         label, fold = trial.label, _FOLDS.fold
         passed = ["shapes"]
 
@@ -81,7 +86,8 @@ def check_learner(
         parts, first = trial.train(label)
         revealed = trial.revealed()
         compare("determinism", first, trial.train(label)[1], "two runs gave different predictions")
-        changed = trial.train(np.where(fold == 0, 3 * label[::-1], label))[1]
+        other = 1 - label if task == "classification" else 3 * label[::-1]
+        changed = trial.train(np.where(fold == 0, other, label))[1]
         complaint = "changing a fold's labels changed its own out-of-fold predictions"
         compare("held-out labels", first[fold == 0], changed[fold == 0], complaint)
         # Backwards and fewer, as a row's prediction must not depend on the rows beside it.
@@ -95,18 +101,31 @@ def check_learner(
 
 class _Trial:
     def __init__(
-        self, cls: type[Learner], settings: Mapping[str, Any], banks: int, engine: str, folder: Path
+        self,
+        cls: type[Learner],
+        settings: Mapping[str, Any],
+        banks: int,
+        engine: str,
+        task: str,
+        folder: Path,
     ) -> None:
-        self._make: Callable[[], Learner] = lambda: cls(cls.Settings.parse(settings, "settings"))
+        self._cls, self._settings = cls, settings
         self._folder = folder
         parties: dict[str, Any] = {f"bank_{number + 1}": {} for number in range(banks)}
         job = {"lead": "bank_1", "learners": [cls.__name__], "engine": engine, "parties": parties}
-        self._job = Job.parse(job, "check_learner")
+        self._job = Job.parse(job | {"task": task}, "check_learner")
         self._features, self.label = _customers(self._job.banks)
+        if task == "classification":
+            self.label = (self.label > np.quantile(self.label, 0.6)).astype(float)
         self._encoders = {
             bank: Encoder.fit(features.iloc[: _FOLDS.train], 1)
             for bank, features in self._features.items()
         }
+
+    def _make(self) -> Learner:
+        learner = self._cls(self._cls.Settings.parse(self._settings, "settings"))
+        learner.task = self._job.task
+        return learner
 
     def train(self, label: Floats) -> tuple[dict[str, Part], Floats]:
         def work(secure: Secure) -> tuple[Part, Floats]:
@@ -140,9 +159,8 @@ class _Trial:
         predictions = np.empty(_FOLDS.rows)
         for fit, inside in enumerate(_FOLDS.fits.T):
             rows, scored = np.flatnonzero(inside), _FOLDS.scored_by == fit
-            predictions[scored] = fit_estimator(reference, x[rows], self.label[rows]).predict(
-                x[scored]
-            )
+            fitted = fit_estimator(reference, x[rows], self.label[rows])
+            predictions[scored] = output_of(fitted, x[scored], self._job.task)
         return predictions
 
     def revealed(self) -> dict[tuple[str, str, str], int]:

@@ -48,12 +48,13 @@ def compare_locally(
             | {"run": folder.name, "model": model, "metric": metric, "value": value}
             for model, errors in headline(metrics)[0].items()
             for metric, value in errors.items()
+            if value is not None
         ]
         # After each run, so that a later failure loses nothing.
         write_csv(pd.DataFrame(rows), out / "runs.csv")
     groups = pd.DataFrame(rows).groupby([*vary, "model", "metric"], sort=False)["value"]
     table = groups.agg(seeds="count", mean="mean", error="sem").reset_index()
-    margin = table.pop("error") * (stats.t.ppf(0.975, seeds - 1) if seeds > 1 else np.nan)
+    margin = table.pop("error") * stats.t.ppf(0.975, table["seeds"] - 1)
     table = table.assign(low=table["mean"] - margin, high=table["mean"] + margin)
     write_csv(table, out / "comparison.csv")
     return table

@@ -13,6 +13,7 @@ from fedstack.arrays import Floats
 from fedstack.data.table import load_new_rows
 from fedstack.data.writing import write_csv
 from fedstack.ensemble.crossing import predict
+from fedstack.ensemble.deciding import Decider
 from fedstack.ensemble.stacking import MetaLearner, combine
 from fedstack.errors import InputError
 from fedstack.learners.base import Data, Learner
@@ -63,7 +64,11 @@ class Predicting:
         if self._trained.task == "clustering":
             self._learners = clustering.predicting(self._learners, task.role == job.lead)
         self._parts = {name: each.load(model.parts[name]) for name, each in self._learners.items()}
-        self._meta = None if model.meta is None else MetaLearner(self._trained).load(model.meta)
+        self._meta: Any = None
+        if model.meta is not None and self._trained.task == "classification":
+            self._meta = Decider.load(self._trained, model.meta)
+        elif model.meta is not None:
+            self._meta = MetaLearner(self._trained).load(model.meta)
         settings = model.party | {"data": task.data}
         if task.party:
             # How to read a file may change after training; what the columns mean may not.
@@ -117,9 +122,15 @@ class Predicting:
     def _tabulate(self, alignment: Alignment, base: dict[str, Floats]) -> pd.DataFrame:
         """Every row of the lead's file. One that cannot be scored is kept, with the reason."""
         segments = self._trained.task == "clustering"
-        models: dict[str, Any] = base if segments else combine(base, self._meta)
-        scores = pd.DataFrame(models, index=alignment.rows).reindex(self._table.ids.index)
-        failed = ~np.isfinite(scores.to_numpy(float)).all(axis=1)
+        if isinstance(self._meta, Decider):
+            amount = self._table.take(alignment.rows).amount
+            models = self._meta.columns(base, self._meta.chances(base), amount)
+        else:
+            models = base if segments else combine(base, self._meta)
+        scores = pd.DataFrame(models, index=alignment.rows)
+        whole = dict.fromkeys(scores.select_dtypes("int64"), "Int64")  # Stays so beside gaps.
+        scores = scores.astype(whole).reindex(self._table.ids.index)
+        failed = ~np.isfinite(scores.to_numpy(float, na_value=np.nan)).all(axis=1)
         reasons = np.full(len(scores), "", dtype=object)
         # Keyed alignment does not say which holder lacks a customer.
         aligned = np.isin(np.arange(len(scores)), alignment.rows)

@@ -23,6 +23,7 @@ from fedstack.report.page import render
 from fedstack.run import clustering
 from fedstack.run.agreement import check_versions, shared_settings, versions
 from fedstack.run.checkpoints import Checkpoint, Checkpoints
+from fedstack.run.decisions import check_classes
 from fedstack.run.estimate import Size, check_training, warn_of_alignment
 from fedstack.run.events import Stages
 from fedstack.run.model import SavedModel, write_json
@@ -64,7 +65,7 @@ class Training:
             raise InputError(f'{party_file}: {role} is the lead, so it needs label = "COLUMN"')
         if role != job.lead and (party.label or party.exposure):
             raise InputError(f"{party_file}: only the lead, {job.lead}, has a label or exposure")
-        self._table = load_table(party, job.id_case)
+        self._table = load_table(party, job.id_case, job.task)
         if role == job.lead:
             check_column_names(self._table, job)
             MetaLearner(job)
@@ -205,11 +206,12 @@ class Training:
 def encode(table: Table, folds: Folds, privacy: Privacy, min_group: int, is_lead: bool) -> Data:
     """The training rows, with an encoding that is fitted on them alone."""
     train = table.take(np.arange(folds.train))
+    min_rows = 1 if min_group == 1 else min_group * max(folds.count, 1)
+    check_classes(train, folds, min_rows)
     if train.label is not None and np.ptp(train.label) == 0:
         raise InputError(
             f"{train.source}: {train.label_name} has the same value in all training rows"
         )
-    min_rows = 1 if min_group == 1 else min_group * max(folds.count, 1)
     encoder = Encoder.fit(train.features, min_rows)
     check_width(folds, len(encoder.names), min_group, is_lead)
     return Data(train, encoder, privacy, min_rows)

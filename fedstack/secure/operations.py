@@ -1,5 +1,6 @@
 """The operations that learners are written in."""
 
+import copy
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -52,6 +53,12 @@ class Secure:
         self._engine: Engine = (
             self.shares if job.engine == "shares" else PaillierEngine(network, job)
         )
+
+    def on_shares(self) -> "Secure":
+        """The same computation, with products on the shares engine whatever the job's is."""
+        twin = copy.copy(self)
+        twin._engine = self.shares
+        return twin
 
     def others(self, bank: str) -> list[str]:
         return [other for other in self.banks if other != bank]

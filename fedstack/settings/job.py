@@ -39,7 +39,7 @@ class Sgd(Settings):
 
 
 class Job(Settings):
-    task: Literal["regression", "clustering"] = "regression"
+    task: Literal["regression", "classification", "clustering"] = "regression"
     lead: str
     learners: list[str] = Field(min_length=1)
     engine: Literal["paillier", "shares"] = "paillier"
@@ -116,6 +116,8 @@ class Job(Settings):
     @model_validator(mode="before")
     @classmethod
     def _meta_table_means_sgd(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if values.get("task") == "classification" and values.get("meta") == "logistic":
+            values = values | {"meta": "linear"}  # Which is linear in the log-odds.
         if values.get("[meta]") and values.get("meta") == "linear":
             raise ValueError('the settings under [meta] need meta = "sgd"')
         return {"meta": "sgd", **values} if values.get("[meta]") else values
@@ -153,6 +155,8 @@ class Job(Settings):
             raise ValueError(
                 f'meta = "{self.meta}" has no effect with folds = 0, which skips stacking'
             )
+        if self.meta == "sgd" and self.task == "classification":
+            raise ValueError('meta = "sgd" and its settings under [meta] are for regression')
         if self.meta == "sgd":
             Sgd.parse(self.meta_settings, "[meta]")
         return self

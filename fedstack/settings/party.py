@@ -1,9 +1,9 @@
 """The party file, which is private to its bank."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from fedstack.settings.base import FilePath, Settings, parse_toml, read_text
 
@@ -26,6 +26,40 @@ class Privacy(Settings):
         if bands == 1:
             raise ValueError("one band cannot be split; use 0 to refuse, or 2 or more")
         return bands
+
+
+Cost = Annotated[float | None, Field(ge=1e-9, le=1e15)]
+
+
+class Costs(Settings):
+    """What it costs to reject a good customer and to accept a bad one, perhaps by loan size."""
+
+    amount: str | None = None
+    large_share: float | None = Field(default=None, gt=0, lt=1)
+    large_above: float | None = None
+    good: Cost = None
+    bad: Cost = None
+    good_small: Cost = None
+    good_large: Cost = None
+    bad_small: Cost = None
+    bad_large: Cost = None
+
+    @property
+    def by_group(self) -> tuple[Any, Any, Any, Any]:
+        if self.amount is None:
+            return self.good, self.good, self.bad, self.bad
+        return self.good_small, self.good_large, self.bad_small, self.bad_large
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        given = self.model_dump(exclude_none=True).keys()
+        sized = {"amount", "good_small", "good_large", "bad_small", "bad_large"}
+        if given not in ({"good", "bad"}, sized | {"large_share"}, sized | {"large_above"}):
+            raise ValueError(
+                "give either good and bad, or all of amount, good_small, good_large, bad_small "
+                "and bad_large with one of large_share and large_above"
+            )
+        return self
 
 
 class Reading(Settings):
@@ -55,10 +89,12 @@ class Party(Reading):
     data: FilePath
     id: Columns = Field(min_length=1)
     label: str | None = None
+    positive: str | int | bool | None = None
     exposure: str | None = None
     features: Columns | None = None
     categorical: Columns = Field(default_factory=list)
     privacy: Privacy = Privacy()
+    costs: Costs | None = None
 
     @classmethod
     def load(cls, path: Path) -> Self:

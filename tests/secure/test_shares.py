@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 from fedstack.crypto.randomness import Stream
 from fedstack.crypto.words import transposed_product
 from fedstack.net.network import Network
+from fedstack.secure.shares.inverse import invert, secret_rotation
+from fedstack.secure.shares.sigmoid import clip, coefficients, sigmoid
 from tests.secure.banks import jointly
 
 RANDOM = np.random.default_rng(0)
@@ -149,3 +152,39 @@ def test_no_mask_is_used_twice_in_a_run_or_in_the_next(tmp_path, monkeypatch):
     assert len(np.unique(every)) == len(every) > 10_000
     # Each word is drawn by its bank and by the aggregator, and never again.
     assert set(np.unique(np.concatenate([w.ravel() for w in drawn]), return_counts=True)[1]) == {2}
+
+
+def test_clip_and_look_up(on_shares):
+    x, (low, high) = numbers(62), np.sort([numbers(62), RANDOM.permutation(numbers(62))], axis=0)
+    table, index = numbers(64, 18).reshape(3, 8), RANDOM.integers(0, 8, (40, 2))
+
+    def work(shares, x, low, high, index):
+        return clip(shares, x, low, high), shares.look_up(table, index)
+
+    expected = np.clip(x, low, high), table[:, index]
+    assert on_shares(work, x, low, high, index) == [array.tolist() for array in expected]
+
+
+@pytest.mark.parametrize("bits", [12, 28])
+def test_sigmoid_is_right_everywhere_and_if_exact_repeatable(on_shares, bits):
+    edges = (np.arange(-17, 18) << bits)[:, None] + [-1, 0, 1]
+    x = np.r_[numbers(62), edges.ravel(), RANDOM.integers(-18 << bits, 18 << bits, 2000)]
+    first, second, quick = on_shares(
+        lambda shares, x: [sigmoid(shares, x, bits, exact) for exact in (True, True, False)], x
+    )
+    assert first == second
+    assert np.abs(np.array([first, quick]) / 2**30 - expit(x / 2**bits)).max() < 5e-7
+
+
+def test_every_processor_rounds_the_sigmoids_coefficients_alike():
+    # Floating-point errors are below 1e-3 of the last place.
+    assert np.abs(coefficients() % 1 - 0.5).min() > 2e-3
+
+
+def test_inverse(on_shares):
+    turns = np.stack([secret_rotation(5) for _ in range(3)])
+    assert np.allclose(turns @ turns.mT, np.eye(5)) and not np.allclose(turns[0], turns[1])
+    spectrum = np.array([2, 1, 0.5, 1e-2, 1e-5])
+    matrices = np.rint(turns * spectrum @ turns.mT * 2**50).astype(np.int64)
+    [inverses] = on_shares(lambda shares, m: [invert(shares, m, 50, 25)], matrices)
+    assert np.abs(np.array(inverses) / 2**25 - turns / spectrum @ turns.mT).max() < 1e-4

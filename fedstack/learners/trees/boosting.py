@@ -10,6 +10,7 @@ from pydantic import Field
 
 from fedstack.arrays import Flags, Floats, Integers
 from fedstack.learners.base import Data
+from fedstack.learners.odds import log_odds
 from fedstack.settings.base import Settings
 
 
@@ -20,13 +21,17 @@ class Boosting(Settings):
     l2: float = Field(default=1.0, ge=0, le=1e6)
 
 
-def start(data: Data, fits: Flags) -> tuple[Floats, Floats, Floats]:
-    """At the lead: each fit's first prediction, its unit of the label, and gradients in that unit.
+def start(data: Data, fits: Flags, logistic: bool) -> tuple[Floats, Floats, Floats]:
+    """At the lead: each fit's first score, its unit, and the values that leaves are added to.
 
-    On a fit's rows their root mean square is at most 1, and stays so, as no tree adds to the loss.
+    For the `logistic` loss those are the scores. Otherwise they are the gradients, whose root mean
+    square on a fit's rows is at most 1, and stays so, as no tree adds to the loss.
     """
-    units = np.array([data.label[rows].std() or 1.0 for rows in fits.T])
     bases = data.label @ fits / fits.sum(axis=0)
+    if logistic:
+        bases = log_odds(bases) * data.label.any()
+        return bases, np.ones(len(bases)), np.repeat(bases[:, None], len(data), axis=1)
+    units = np.array([data.label[rows].std() or 1.0 for rows in fits.T])
     return bases, units, (bases[:, None] - data.label) / units[:, None]
 
 

@@ -5,10 +5,12 @@ Everything is exact integer arithmetic, so a run is repeatable although its shar
 
 import numpy as np
 
-from fedstack.arrays import Integers
+from fedstack.arrays import Floats, Integers
 from fedstack.learners.trees.boosting import Boosting
+from fedstack.learners.trees.splits import MIN_CHILD_WEIGHT
 from fedstack.secure.hidden import norm_bits
 from fedstack.secure.shares.engine import Shares
+from fedstack.secure.shares.sigmoid import PROBABILITY_BITS, clip, sigmoid
 
 # Bits of the two factors of a gain. Comparing two gains takes twice the first plus the second.
 _SPREAD_BITS, _BALANCE_BITS = 21, 19
@@ -18,17 +20,33 @@ _RATE_BITS = 6
 class Search:
     """Gradients and scores have `g_bits` binary places, and hessians `h_bits`.
 
-    Gradients must have a root mean square of at most 1, and hessians be at most 1.
+    Gradients must have a root mean square of at most 1, and hessians be at most 1. With the
+    `logistic` loss they can be near 0, and then XGBoost's least hessian of a child applies.
     """
 
-    def __init__(self, shares: Shares, rows: int, settings: Boosting) -> None:
-        self._shares, self._rows = shares, rows
+    def __init__(
+        self, shares: Shares, rows: int, settings: Boosting, logistic: bool = False
+    ) -> None:
+        self._shares, self._rows, self._logistic = shares, rows, logistic
         self._count_bits = (rows + 2 * int(settings.l2) + 3).bit_length()
         self.h_bits = min(12, 27 - self._count_bits)
         self._sum_bits = self._count_bits + self.h_bits
         self.g_bits = min(20, 60 - self._sum_bits - self._count_bits)
         self._l2 = shares.constant(max(round(settings.l2 * 2**self.h_bits), 1))
         self._rate = max(round(settings.learning_rate * 2 ** (self.h_bits + _RATE_BITS)), 1)
+
+    def logistic_derivatives(self, scores: Integers, label: Floats) -> Integers:
+        """Gradients and hessians along a new first axis. A holder's `label` is zeros."""
+        shares, cut = self._shares, 2 * PROBABILITY_BITS - self.h_bits
+        chance = sigmoid(shares, scores, self.g_bits)
+        gradients = chance - (label.astype(np.int64) << PROBABILITY_BITS)
+        hessians = shares.multiply(chance, shares.constant(2**PROBABILITY_BITS) - chance)
+        return np.stack(
+            [
+                shares.truncate(values + shares.constant(1 << (bits - 1)), bits)
+                for values, bits in ((gradients, PROBABILITY_BITS - self.g_bits), (hessians, cut))
+            ]
+        )
 
     def best(self, left: Integers, total: Integers, labels: Integers) -> Integers:
         """The `labels` (fields x splits, public) of each node's best split: fields x nodes.
@@ -49,6 +67,11 @@ class Search:
             np.stack(np.broadcast_arrays(total[0], whole - a)), scaled_a
         )
         spread = shares.multiply(left[0], scaled_whole) - cross
+        if self._logistic:
+            light = self._is_light(np.stack([left[1], total[1] - left[1]]))
+            light[..., 0] = 0  # The first split stands for none, and is always allowed.
+            allowed = shares.multiply(*(shares.constant(1) - light))
+            spread = shares.multiply(spread, allowed)
 
         spread_cut = self._count_bits + self.g_bits + self._sum_bits - 1 - _SPREAD_BITS
         balance_cut = 2 * self._sum_bits - 2 - _BALANCE_BITS
@@ -68,9 +91,18 @@ class Search:
     def leaves(self, total: Integers) -> Integers:
         """`-learning_rate G / (H + l2)`, from a first axis of G and H."""
         size = (total[1] + self._l2) << _RATE_BITS
-        return self._shares.divide(
-            -self._rate * total[0], size, self.g_bits + norm_bits(self._rows)
-        )
+        shares, step = self._shares, -self._rate * total[0]
+        bits = self.g_bits + norm_bits(self._rows)
+        if self._logistic:
+            # Small hessians leave the quotient unbounded. This holds it to about sqrt(rows).
+            limit = (size << bits) - shares.constant(1)
+            step = clip(shares, step, -limit, limit)
+            step = step - shares.multiply(step, self._is_light(total[1]))
+        return shares.divide(step, size, bits)
+
+    def _is_light(self, hessians: Integers) -> Integers:
+        least = self._shares.constant(round(MIN_CHILD_WEIGHT * 2**self.h_bits))
+        return self._shares.is_negative(hessians - least, self._sum_bits + 1)
 
     def _filling(self, whole: Integers) -> Integers:
         """The power of two that brings `whole` into the upper half of its range."""

@@ -12,10 +12,13 @@ from fedstack.learners.trees.sealed_search import Search
 from fedstack.learners.trees.splits import Splits, layout
 from fedstack.secure.operations import Secure
 from fedstack.secure.shares.engine import Shares
+from fedstack.secure.shares.sigmoid import PROBABILITY_BITS, sigmoid
 from fedstack.settings.party import MAX_BANDS
 
 # Predictions are opened in hundredths of the label's standard deviation.
 _STEPS = 100
+# And probabilities in thousandths.
+_CHANCE_STEPS = 1000
 # Rows times leaves that are scored at once.
 _BATCH = 2**21
 # In a bank's own list of splits: a node of another bank.
@@ -28,23 +31,30 @@ class Sealing(Boosting):
 
 class SealedBoost(Learner):
     Settings = Sealing
+    tasks = ("regression", "classification")
 
     def fit(self, secure: Secure, data: Data, fits: Flags) -> list[Part]:
         shares, settings = secure.shares, self.settings
         bands = Bands.fit(data.features, settings.bins, 1 if secure.is_lead else data.min_rows)
         goes_left = _directions(bands, data, secure.is_lead)
-        forest = _Forest(secure, goes_left, Search(shares, len(data), settings), settings.depth)
+        logistic = self.task == "classification"
+        search = Search(shares, len(data), settings, logistic)
+        forest = _Forest(secure, goes_left, search, settings.depth)
 
-        bases, units, first = start(data, fits)
-        gradients = np.rint(first * fits.T * 2**forest.search.g_bits).astype(np.int64)
-        hessians = shares.constant(np.full(gradients.shape, 2**forest.search.h_bits))
+        bases, units, first = start(data, fits, logistic)
+        running = np.rint(first * fits.T * 2**search.g_bits).astype(np.int64)
+        hessians = shares.constant(np.full(running.shape, 2**search.h_bits))
         splits, leaves = [], []
         for tree in range(settings.trees):
-            chosen, totals = forest.grow(np.stack([gradients, hessians]) * fits.T)
+            if logistic:
+                values = search.logistic_derivatives(running, data.label)
+            else:
+                values = np.stack([running, hessians])
+            chosen, totals = forest.grow(values * fits.T)
             splits.append(chosen)
             leaves.append(forest.search.leaves(totals))
             if tree + 1 < settings.trees:
-                gradients = gradients + _evaluate(shares, goes_left, chosen, leaves[-1])
+                running = running + _evaluate(shares, goes_left, chosen, leaves[-1])
             secure.progress((tree + 1) / settings.trees)
 
         self._explain(secure, bands, np.stack(splits)[:, -1], forest.owned)
@@ -68,8 +78,10 @@ class SealedBoost(Learner):
                 for rows in batches
             ]
         )
-        rounded = shares.truncate(scores * _STEPS + shares.constant(2 ** (bits - 1)), bits)
-        steps = shares.reveal(rounded, secure.lead, "rounded predictions")
+        if self.task == "classification":
+            chances = sigmoid(shares, scores + round(part.get("base", 0) * 2**bits), bits)
+            return _open_rounded(secure, chances * _CHANCE_STEPS, PROBABILITY_BITS) / _CHANCE_STEPS
+        steps = _open_rounded(secure, scores * _STEPS, bits)
         return part["base"] + steps / _STEPS * part["unit"] if secure.is_lead else np.empty(0)
 
     def _explain(self, secure: Secure, bands: Bands, splits: Integers, owned: Integers) -> None:
@@ -123,6 +135,12 @@ class _Forest:
         weights = np.ascontiguousarray(inside.reshape(-1, inside.shape[-1]).T)
         sums = self._secure.shares.product(self._matrices, weights)
         return np.hstack(list(sums.values())).reshape(*inside.shape[:-1], -1)
+
+
+def _open_rounded(secure: Secure, values: Integers, bits: int) -> Integers:
+    shares = secure.shares
+    rounded = shares.truncate(values + shares.constant(2 ** (bits - 1)), bits)
+    return shares.reveal(rounded, secure.lead, "rounded predictions")
 
 
 def _directions(bands: Bands, data: Data, is_lead: bool) -> Flags:

@@ -8,6 +8,7 @@ from fedstack.data.bands import Bands
 from fedstack.data.table import Table
 from fedstack.errors import InputError
 from fedstack.learners.base import Data, Learner, Part
+from fedstack.learners.odds import probability
 from fedstack.learners.trees.boosting import Boosting, level, start
 from fedstack.learners.trees.columns import Directions, Histograms
 from fedstack.learners.trees.splits import MIN_CHILD_WEIGHT, Splits, best_splits, layout
@@ -18,6 +19,7 @@ from fedstack.settings.party import MAX_BANDS, Privacy
 
 class SecureBoost(Learner):
     Settings = Boosting
+    tasks = ("regression", "classification")
 
     def check(self, table: Table, privacy: Privacy) -> None:
         if table.label is None and not privacy.disclose_bands:
@@ -38,26 +40,36 @@ class SecureBoost(Learner):
         histograms = Histograms(secure, layout(bands), codes)
         directions = Directions(secure, Splits.of(layout(bands)), codes, histograms.counts)
 
-        member = fits.T
-        bases, units, gradients = start(data, fits)
+        member, logistic = fits.T, self.task == "classification"
+        bases, units, running = start(data, fits, logistic)
         splits, leaves = [], []
         judged = ~member if len(member) > 1 else member
         # The refit's gain by split. The last entry takes the nodes that do not split.
         self._gains = np.zeros(histograms.counts.sum() + 1)
         for tree in range(self.settings.trees):
-            on_grid = np.rint(gradients / EXACT_GRID) * EXACT_GRID
-            values = np.stack([on_grid * member, member])
+            if logistic:
+                chance = probability(running)
+                gradients, hessians = chance - data.label, _on_grid(chance * (1 - chance)) * member
+            else:
+                gradients, hessians = running, member.astype(float)
+            values = np.stack([_on_grid(gradients) * member, hessians])
             chosen, node = self._grow(secure, histograms, directions, values)
             if secure.is_lead:
-                g, h = _node_sums(np.stack([gradients * member, member]), node, chosen.shape[1] + 1)
+                g, h = _node_sums(
+                    np.stack([gradients * member, hessians]), node, chosen.shape[1] + 1
+                )
                 leaf = (
                     -self.settings.learning_rate
                     * g
+                    * (h >= MIN_CHILD_WEIGHT)
                     / (np.maximum(h, MIN_CHILD_WEIGHT) + self.settings.l2)
                 )
-                gradients += np.take_along_axis(leaf, node, axis=1)
-                errors = (gradients * units[:, None])[judged]
-                self.insight.curve.append(float(np.sqrt(np.mean(errors**2))))
+                running += np.take_along_axis(leaf, node, axis=1)
+                if logistic:
+                    error = np.logaddexp(0, running * (1 - 2 * data.label))[judged].mean()
+                else:
+                    error = np.sqrt(np.mean((running * units[:, None])[judged] ** 2))
+                self.insight.curve.append(float(error))
                 splits.append(chosen)
                 leaves.append(leaf * units[:, None])
             secure.progress((tree + 1) / self.settings.trees)
@@ -126,7 +138,11 @@ class SecureBoost(Learner):
             for depth in range(len(splits).bit_length()):
                 node = directions.descend(node, level(splits, depth))
             prediction += leaves[node]
-        return prediction
+        return probability(prediction) if self.task == "classification" else prediction
+
+
+def _on_grid(values: Floats) -> Floats:
+    return np.rint(values / EXACT_GRID) * EXACT_GRID
 
 
 def _node_sums(values: Floats, node: Integers, nodes: int) -> Floats:

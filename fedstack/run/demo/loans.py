@@ -71,12 +71,12 @@ def read_loans(path: Path | None) -> pd.DataFrame:
     return pd.DataFrame({name: grid.find(name, "which the demo needs").cells for name in names})
 
 
-def write_banks(loans: pd.DataFrame, folder: Path) -> None:
+def write_banks(loans: pd.DataFrame, folder: Path, banks: dict[str, list[str]] = COLUMNS) -> None:
     """Give each bank its columns under made-up IDs, shuffled, among customers of its own."""
     random = np.random.default_rng(0)
     numbers = random.permutation(np.arange(10 * len(loans)))
     shared, spare = numbers[: len(loans)], numbers[len(loans) :]
-    for bank, columns in COLUMNS.items():
+    for bank, columns in banks.items():
         count = round(_UNSHARED[bank] * len(loans))
         own, spare = spare[:count], spare[count:]
         made_up = pd.DataFrame({name: random.choice(loans[name], count) for name in columns})

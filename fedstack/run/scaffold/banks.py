@@ -71,7 +71,7 @@ def from_files(request: Request, id_case: IdCase) -> dict[str, Bank]:
             party = with_label(party, request, grid)
         elif request.label is not None:
             left_out |= {column.name: "the label's name" for column in grid.matches(request.label)}
-        banks[bank] = read_bank(found[bank], party, id_case, left_out)
+        banks[bank] = read_bank(request, found[bank], party, id_case, left_out)
     if len({len(bank.party.id) for bank in banks.values()}) > 1:
         given = "; ".join(f"{name} has {listed(bank.party.id)}" for name, bank in banks.items())
         raise InputError(f"--id must name as many columns at each bank: {given}")
@@ -92,10 +92,11 @@ def with_label(party: Party, request: Request, grid: Grid) -> Party:
     names = {
         o: grid.find(n, f"which --{o} names").name for o, n in options.items() if n is not None
     }
-    return party.model_copy(update=names)
+    return party.model_copy(update=names | {"positive": request.positive})
 
 
 def read_bank(
+    request: Request,
     found: Inspection,
     party: Party,
     id_case: IdCase,
@@ -119,7 +120,9 @@ def read_bank(
         else:
             features.append(name)
     party = party.model_copy(update={"features": features})
-    table = training_table(found.grid, party, id_case)
+    table = training_table(found.grid, party, id_case, request.task_for(party, found.grid))
+    if table.classes:
+        party = party.model_copy(update={"positive": table.classes.positive})
     left_out |= {name: "empty" for name in features if name not in table.features}
     return Bank(party, table, left_out)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from fedstack.data.messages import counted, printable
+from fedstack.data.messages import counted, printable, shown
 from fedstack.data.writing import write_csv
 from fedstack.ensemble.folds import Folds
 from fedstack.errors import InputError
@@ -29,6 +29,8 @@ _OPTIONS = {
     "decimal = |setting decimal": "--decimal [BANK=]MARK",
     "under missing": "--missing TEXT",
     "under categorical": "--categorical COLUMN",
+    "positive = ": "--positive VALUE",
+    "task = ": "--task NAME",
     "under id": "--id [BANK=]a,b",
     "set id_case": "--id-case exact",
     "(fewer|under|out of) features": "--ignore COLUMN",
@@ -64,6 +66,7 @@ class Scaffold:
         job, out = (shlex.quote(f"{start}{self.folder / name}") for name in ("job.toml", "run"))
         lines += [
             f"{rows:,} customers in common{use * (self.job.task != 'clustering')}.",
+            *self._classes(),
             f"Learners: {', '.join(self.job.learners)}.",
             *(printable(f"{name} is left out: {why}.") for name, why in self.refused.items()),
             "",
@@ -72,11 +75,19 @@ class Scaffold:
         ]
         return "\n".join(lines)
 
+    def _classes(self) -> list[str]:
+        if not (classes := self.banks[self.job.lead].table.classes):
+            return []
+        return [
+            f"Classification: the positive class is {shown(classes.positive)}. "
+            "The costs of wrong decisions go under [costs] in the lead's party.toml."
+        ]
+
 
 def create(request: Request) -> Scaffold:
     folder = request.folder
     _refuse_existing([folder / "job.toml"])
-    id_case = _job(request, ["a", "b"], ["linear"]).id_case
+    id_case = _job(request, ["a", "b"], ["linear"], request.task or "regression").id_case
     try:
         if request.split is None:
             banks = from_files(request, id_case)
@@ -87,7 +98,8 @@ def create(request: Request) -> Scaffold:
             learners, refused = choose_clusterers(request.disclose_neighbours)
         else:
             learners, refused = choose_learners(lead.table, request.disclose_bands)
-        job = _job(request, list(banks), learners)
+        task = "classification" if lead.table.classes else request.task or "regression"
+        job = _job(request, list(banks), learners, task)
         folds = rehearse(job, banks)
     except InputError as error:
         options = [option for text, option in _OPTIONS.items() if re.search(text, str(error))]
@@ -104,13 +116,8 @@ def create(request: Request) -> Scaffold:
     return Scaffold(folder, job, banks, folds, refused)
 
 
-def _job(request: Request, banks: list[str], learners: list[str]) -> Job:
-    values = {
-        "task": request.task,
-        "lead": banks[0],
-        "learners": learners,
-        "id_case": request.id_case,
-    }
+def _job(request: Request, banks: list[str], learners: list[str], task: str) -> Job:
+    values = {"task": task, "lead": banks[0], "learners": learners, "id_case": request.id_case}
     return Job.parse(values | {"parties": {bank: {} for bank in banks}}, "the options")
 
 

@@ -7,7 +7,9 @@ from fedstack.learners.clusters.dbscan import MAX_ROWS
 def choose_learners(lead: Table, disclose_bands: int) -> tuple[list[str], dict[str, str]]:
     """The learners that can run, and why each other one cannot."""
     objections = {"linear": "", "poisson": "", "secureboost": ""}
-    if lead.label is not None and (negative := lead.label < 0).any():
+    if lead.classes:
+        objections = {"logistic": "", "svm": "", "secureboost": ""}
+    elif lead.label is not None and (negative := lead.label < 0).any():
         objections["poisson"] = f"the label is negative in {lead.where(negative)}"
     if not disclose_bands:
         objections["secureboost"] = (

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from fedstack.data.classes import spelling
 from fedstack.data.grid import Grid
 from fedstack.data.messages import shown
 from fedstack.errors import InputError
-from fedstack.settings.party import Privacy, Reading
+from fedstack.settings.party import Party, Privacy, Reading
 
 
 @dataclass(frozen=True)
@@ -17,7 +18,8 @@ class Request:
 
     folder: Path
     label: str | None
-    task: str = "regression"
+    task: str | None = None
+    positive: str | None = None
     data: Sequence[str] = ()
     split: Path | None = None
     columns: Sequence[str] = ()
@@ -52,6 +54,8 @@ class Request:
             )
         elif self.disclose_neighbours:
             raise InputError("--disclose-neighbours goes with --task clustering")
+        if self.positive is not None and self.task not in (None, "classification"):
+            raise InputError("--positive goes with --task classification")
         if not str(self.folder).isprintable():
             raise InputError(f"{shown(str(self.folder))}: choose a name that can be typed")
 
@@ -65,6 +69,14 @@ class Request:
                 values[name] = given[0]
         values["missing"] = [v for owner, v in owned(self.missing, banks) if owner in (None, bank)]
         return Reading.parse(values, "the options")
+
+    def task_for(self, party: Party, grid: Grid) -> str:
+        """The task as asked, or as the lead's label suggests."""
+        if self.task or party.label is None or party.exposure:
+            return self.task or "regression"
+        label = grid.find(party.label, "").blanked(party.missing)
+        two = spelling(label.cells[~label.empty]).nunique() == 2
+        return "classification" if two or self.positive is not None else "regression"
 
     def privacy(self, is_lead: bool) -> Privacy:
         bands = 0 if is_lead else self.disclose_bands

@@ -41,7 +41,9 @@ def from_pooled(request: Request, path: Path, id_case: IdCase) -> dict[str, Bank
     takers = [name for name in names if name not in shares]
     unwanted = {c.name: "not in --columns" for c in grid.columns if c.name not in wanted}
     ignored = dict.fromkeys(columns_in(grid, "--ignore", request.ignore), "as asked")
-    pooled = read_bank(found, party, id_case, ({} if takers else unwanted) | ignored, wanted)
+    pooled = read_bank(
+        request, found, party, id_case, ({} if takers else unwanted) | ignored, wanted
+    )
 
     usable = pooled.table.schema.columns
     dealt = {name: [c for c in shares.get(name, ()) if c in usable] for name in names}
@@ -61,6 +63,8 @@ def frame(bank: Bank) -> pd.DataFrame:
     """A made-up bank's file. Its numbers are plain, however the pooled table spelled them."""
     table, party = bank.table, bank.party
     special = {party.label: table.label, party.exposure: table.exposure}
+    if table.classes:
+        special[party.label] = np.where(table.label == 1, *reversed(table.classes))
     own = pd.DataFrame({name: values for name, values in special.items() if name is not None})
     cells = pd.concat([table.ids, own, table.features], axis=1)
     for name in cells.select_dtypes("float64"):
@@ -103,6 +107,7 @@ def _share(request: Request, pooled: Bank, features: list[str], is_lead: bool) -
         data=DATA,
         id=whole.id,
         label=whole.label if is_lead else None,
+        positive=whole.positive if is_lead else None,
         exposure=whole.exposure if is_lead else None,
         features=features,
         # All are listed, as tidied spellings could make a column of codes look like numbers.
@@ -111,5 +116,5 @@ def _share(request: Request, pooled: Bank, features: list[str], is_lead: bool) -
     )
     table = replace(pooled.table, features=pooled.table.features[features])
     if not is_lead:
-        table = replace(table, label=None, label_name=None, exposure=None)
+        table = replace(table, label=None, label_name=None, exposure=None, classes=None)
     return Bank(party, table, pooled.left_out if is_lead else {})

@@ -17,6 +17,17 @@ _READING = {
     "decimal": "the decimal mark",
     "missing": "cells that mean no value, beside the usual spellings",
 }
+_COSTS = [
+    "",
+    "# What it costs to reject a good customer and to accept a bad one. Both are 1 by default.",
+    "# [costs]",
+    "# good = 1",
+    "# bad = 5",
+    "# Or by the loan's size, in place of those two:",
+    '# amount = "COLUMN"',
+    "# large_share = 0.19  # or large_above = 5000",
+    *("# good_small = 1", "# good_large = 4", "# bad_small = 5", "# bad_large = 20"),
+]
 
 
 _CLUSTERERS = {
@@ -52,7 +63,11 @@ def job_text(job: Job, refused: Mapping[str, str]) -> str:
             lines += ["", f"[learner.{name}]"]
             lines += [_setting(key, values[key], why) for key, why in _CLUSTERERS[name].items()]
         return "\n".join([*lines, ""])
-    lines += ["", "# A learner's settings go in a table of its own:", "# [learner.linear]"]
+    lines += [
+        "",
+        "# A learner's settings go in a table of its own:",
+        f"# [learner.{job.learners[0]}]",
+    ]
     return "\n".join([*lines, "# l2 = 0.01", ""])
 
 
@@ -67,6 +82,8 @@ def party_text(bank: Bank, task: str, is_lead: bool) -> str:
     lines.append(_setting("id", ids, "matches customers between the banks"))
     if party.label is not None:
         lines.append(_setting("label", party.label, "what the model predicts"))
+    if party.positive is not None:
+        lines.append(_setting("positive", party.positive, "the class to reject, such as a default"))
     if party.exposure is not None:
         lines.append(_setting("exposure", party.exposure, "multiplies poisson's prediction"))
     lines += [
@@ -84,6 +101,8 @@ def party_text(bank: Bank, task: str, is_lead: bool) -> str:
         else "# The fewest rows, per fold, in a category or band. Smaller groups expose customers.",
         _setting("min_group", privacy.min_group),
     ]
+    if party.positive is not None:
+        lines += _COSTS
     if task == "clustering" and not is_lead:
         lines += [
             "# Consent to dbscan: the lead learns which pairs of customers are close.",

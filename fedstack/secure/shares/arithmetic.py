@@ -16,7 +16,7 @@ from fedstack.crypto.words import WORD, from_plane, shift_right, to_planes, tran
 from fedstack.net.network import Network
 from fedstack.secure.messages import Masked
 from fedstack.secure.shares.dealing import Dealt
-from fedstack.secure.shares.orders import Circuit, Comparison, Triple, Truncation
+from fedstack.secure.shares.orders import Circuit, Comparison, OneHot, Triple, Truncation
 
 # Bits of a quotient that one round of comparisons finds.
 _DIGIT = 4
@@ -93,6 +93,17 @@ class Arithmetic:
     def reciprocal(self, x: Integers, bits: int) -> Integers:
         """`2**bits // x`, for `0 < x < 2**(58 - bits)`."""
         return self.divide(self.constant(np.full(x.shape, 2**bits)), x, bits + 1)
+
+    def look_up(self, table: Integers, index: Integers) -> Integers:
+        """`table[:, index]`, for a public table whose width is a power of two."""
+        self._network.step("look up")
+        size = table.shape[1]
+        mask, indicator = self.dealt.order(OneHot(index.shape, size))
+        [masked] = self._open([index + mask])
+        # Place j of the mask's indicator stands for the index `masked - j`.
+        places = (masked.ravel() - np.arange(size)[:, None]) % size
+        one_hot = np.take_along_axis(indicator().reshape(size, -1), places, axis=0)
+        return transposed_product(table.T, one_hot).reshape(len(table), *index.shape)
 
     def tournament(
         self, entries: Integers, beats: Callable[[Integers, Integers], Integers]

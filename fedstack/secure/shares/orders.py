@@ -1,4 +1,4 @@
-"""The correlations that the aggregator deals. It learns their shapes, and nothing they cover."""
+"""The correlations that the aggregator deals. It learns their shapes, and what `Inverse` shows."""
 
 import math
 from typing import NamedTuple
@@ -7,6 +7,7 @@ import numpy as np
 
 from fedstack.arrays import Integers
 from fedstack.crypto.words import WORD, from_plane, shift_right, to_planes, transposed_product
+from fedstack.net.messages import Array
 from fedstack.secure.shares.dealing import Deal, Later, Order, Shape
 
 
@@ -114,4 +115,58 @@ def weighted_sums(weights: Integers, matrix: Integers) -> Integers:
     return np.einsum("if,ifc->fc", weights, matrix)
 
 
-ORDERS: tuple[type[Order], ...] = (Triple, Comparison, Truncation, MatrixProduct)
+class OneHot(Order):
+    """A mask, and along a new first axis an indicator of its value modulo `size`."""
+
+    shape: Shape
+    size: int
+
+    def deal(self, deal: Deal) -> tuple[Integers, Later]:
+        mask = deal.random(self.shape)
+
+        def indicator() -> Integers:
+            return np.equal.outer(np.arange(self.size), mask % self.size).astype(np.int64)
+
+        return mask, deal.computed((self.size, *self.shape), indicator)
+
+
+# Prepared matrices count from 0.
+_TO_INVERT = -1
+
+
+class KeptMask(Order):
+    """A mask that the aggregator keeps for the next `Inverse`."""
+
+    shape: Shape
+
+    def deal(self, deal: Deal) -> Integers:
+        deal.kept[_TO_INVERT] = deal.random(self.shape)
+        return deal.kept[_TO_INVERT]
+
+
+class Inverse(Order):
+    """The inverses of the matrices under the kept mask. The aggregator sees these matrices."""
+
+    masked: Array
+    bits: int
+    result_bits: int
+
+    def deal(self, deal: Deal) -> Later:
+        mask = deal.kept.pop(_TO_INVERT)
+
+        def inverse() -> Integers:
+            inverses = np.linalg.inv((self.masked - mask) / 2.0**self.bits)
+            return np.rint(inverses * 2.0**self.result_bits).astype(np.int64)
+
+        return deal.computed(self.masked.shape, inverse)
+
+
+ORDERS: tuple[type[Order], ...] = (
+    Triple,
+    Comparison,
+    Truncation,
+    MatrixProduct,
+    OneHot,
+    KeptMask,
+    Inverse,
+)

@@ -1,0 +1,55 @@
+"""What a wrong decision costs, by the loan's outcome and size. Only the lead knows."""
+
+import math
+from typing import Self
+
+import msgspec
+import numpy as np
+
+from fedstack.arrays import Flags, Floats, Integers
+from fedstack.data.table import Table
+
+#: The order of `Pricing.costs`.
+GROUPS = ("good_small", "good_large", "bad_small", "bad_large")
+
+
+class Pricing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """With no `[costs]`, every mistake costs 1. With no amounts, every loan is small."""
+
+    costs: tuple[float, float, float, float] = (1.0, 1.0, 1.0, 1.0)
+    large_above: float | None = None
+
+    @classmethod
+    def fit(cls, train: Table) -> Self:
+        """A share of large loans becomes an amount, by the training rows."""
+        if (given := train.costs) is None:
+            return cls()
+        above = given.large_above
+        if given.large_share is not None and train.amount is not None:
+            amounts = np.sort(np.nan_to_num(train.amount, nan=0))
+            small = len(amounts) - math.floor(given.large_share * len(amounts) + 1e-9)
+            above = float(amounts[max(small, 1) - 1])
+        return cls(given.by_group, above)
+
+    def is_large(self, amount: Floats | None, rows: int) -> Flags:
+        """A loan with no amount is small."""
+        if amount is None or self.large_above is None:
+            return np.zeros(rows, dtype=bool)
+        return amount > self.large_above
+
+    def groups(self, label: Floats, amount: Floats | None) -> Integers:
+        return 2 * label.astype(np.int64) + self.is_large(amount, len(label))
+
+    def stakes(self, label: Floats, amount: Floats | None) -> Floats:
+        """What it costs to decide each row wrongly."""
+        return np.array(self.costs)[self.groups(label, amount)]
+
+    def penalties(self, label: Floats, amount: Floats | None) -> Floats:
+        """The stakes, scaled so that the four costs have a mean of 1."""
+        return self.stakes(label, amount) / np.mean(self.costs)
+
+    @property
+    def thresholds(self) -> Floats:
+        """For small and large loans: the chance of default above which rejecting is cheaper."""
+        good, bad = np.reshape(self.costs, (2, 2))
+        return good / (good + bad)

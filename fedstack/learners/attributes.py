@@ -1,0 +1,72 @@
+"""Attribute weights: each encoded column's information gain about the label, with a mean of 1."""
+
+import secrets
+
+import numpy as np
+
+from fedstack.arrays import Flags, Floats, Integers
+from fedstack.data.bands import cuts
+from fedstack.learners.base import Data
+from fedstack.secure.hidden import Own
+from fedstack.secure.operations import Secure
+
+#: The most bands of a column.
+BANDS = 10
+
+
+def attribute_weights(secure: Secure, data: Data, rows: Flags) -> Floats:
+    """This bank's weights, from the given rows alone.
+
+    The lead sees each column's count of both classes by band. Columns and bands are shuffled, so
+    it learns neither which column that is, nor the bands' order, nor who is in them.
+    """
+    x, label = data.matrix[rows], data.label[rows]
+    order, min_rows = _shuffled(x.shape[1]), 1 if secure.is_lead else data.min_rows
+    bands = np.column_stack([_shuffled(BANDS)[band_of(x[:, c], min_rows)] for c in order])
+    one_hot = (bands[:, :, None] == np.arange(BANDS)).reshape(len(x), -1)
+    classes = np.column_stack([1 - label, label])
+
+    matrices = secure.prepare(None if secure.is_lead else one_hot)
+    counts = {secure.lead: classes.T @ one_hot}
+    for holder in secure.holders:
+        product = secure.product(matrices[holder], classes, by=secure.lead)
+        counts[holder] = np.rint(secure.reveal(product, secure.lead, "count tables"))
+    weights = _weigh(counts) if secure.is_lead else {}
+    given = {
+        bank: secure.reveal(Own(secure.lead, weights.get(bank)), bank, "attribute weights")
+        for bank in secure.banks
+    }
+    return given[secure.me][np.argsort(order)]
+
+
+def band_of(column: Floats, min_rows: int) -> Integers:
+    """Bands of about equal size, each of `min_rows` rows or more."""
+    values, counts = np.unique(column, return_counts=True)
+    edges = values[cuts(counts, BANDS, min(min_rows, len(column)))]
+    return np.searchsorted(edges, column)
+
+
+def _weigh(counts: dict[str, Floats]) -> dict[str, Floats]:
+    """From each bank's counts, classes x (columns x bands)."""
+    # Sorted, so that sums round alike however the bands were shuffled.
+    tables = {bank: table.reshape(2, -1, BANDS) for bank, table in counts.items()}
+    gains = {
+        bank: (_entropy(t.sum(axis=2)) - np.sort(_entropy(t)).sum(axis=1)).clip(min=0)
+        for bank, t in tables.items()
+    }
+    # A column with one band, such as the zeros of a bank with none, is no attribute.
+    columns = sum(np.sum(np.count_nonzero(t.sum(axis=0), axis=1) > 1) for t in tables.values())
+    total = sum(np.sort(gain).sum() for gain in gains.values())
+    return {
+        bank: gain * columns / total if total > 1e-6 else np.ones(len(gain))
+        for bank, gain in gains.items()
+    }
+
+
+def _entropy(counts: Floats) -> Floats:
+    """Times the number of rows. The classes are the first axis."""
+    return (counts * np.log(counts.sum(axis=0).clip(min=1) / counts.clip(min=1))).sum(axis=0)
+
+
+def _shuffled(count: int) -> Integers:
+    return np.array(secrets.SystemRandom().sample(range(count), count))
