@@ -132,17 +132,17 @@ def applications(rows: int, seed: int = 0) -> pd.DataFrame:
     months = 6 * np.rint(np.exp(random.normal(1.1, 0.5, rows))).clip(1, 10)
     amount = (months * np.exp(random.normal(4.9, 0.5, rows))).round()
     purpose = random.choice(["car", "furniture", "appliances", "business"], rows)
-    odds = -1.3 + 1.5 * risk + 0.035 * (months - 20) + 0.5 * (purpose == "business")
+    odds = -1.6 + 1.9 * risk + 0.07 * (months - 20) + 0.8 * (purpose == "business")
     return pd.DataFrame(
         {
             "months": months.astype(int),
             "amount": amount.astype(int),
             "purpose": purpose,
             "age": (19 + np.exp(random.normal(2.6 - 0.12 * risk, 0.55)).clip(0, 56)).astype(int),
-            "housing": graded(0.2, ["own", "free", "rent"]),
+            "housing": graded(0.3, ["own", "free", "rent"]),
             "instalment_rate": graded(0.15, ["1", "2", "3", "4"]),
-            "checking": graded(1.0, ["ample", "modest", "low", "overdrawn"]),
-            "history": graded(0.6, ["repaid", "paying", "delayed"]),
+            "checking": graded(1.4, ["ample", "modest", "low", "overdrawn"]),
+            "history": graded(0.8, ["repaid", "paying", "delayed"]),
             "savings": graded(0.5, ["high", "some", "little"]),
             "employment": np.exp(random.normal(1.2 - 0.25 * risk, 0.7)).round(1),
             "credits": 1 + random.poisson(0.4, rows),
