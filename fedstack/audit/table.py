@@ -12,7 +12,8 @@ PLUG_IN = "a plug-in"
 
 LEAD, HOLDER, AGGREGATOR = {"lead"}, {"holder"}, {"aggregator"}
 BANK, ANY = LEAD | HOLDER, LEAD | HOLDER | AGGREGATOR
-GLM, BANDED, SEALED = {"linear", "poisson"}, {"secureboost"}, {"sealedboost"}
+GLM, BANDED, SEALED = {"linear", "poisson", "logistic"}, {"secureboost"}, {"sealedboost"}
+SVM = {"svm"}
 CLUSTERS = {"kmeans", "xmeans", "dbscan"}
 LAST = {"stack", "describe"}
 LEARNERS = {*BUILT_IN, PLUG_IN}
@@ -31,8 +32,9 @@ class Rule(NamedTuple):
     senders: set[str]
     receivers: set[str]
     reasons: Container[str] = ("",)
-    #: The only engine on which the message occurs, if any.
+    #: The only engine and alignment with which the message occurs, if any.
     engine: str = ""
+    alignment: str = ""
 
 
 RULES = [
@@ -42,6 +44,9 @@ RULES = [
     Rule("BlindedIds", {"align"}, LEAD, HOLDER),
     Rule("SignedIds", {"align"}, HOLDER, LEAD),
     Rule("Overlap", {"align"}, LEAD, HOLDER),
+    Rule("HashKey", {"align"}, LEAD, HOLDER, alignment="keyed"),
+    Rule("HashedIds", {"align"}, BANK, AGGREGATOR, alignment="keyed"),
+    Rule("Overlap", {"align"}, AGGREGATOR, BANK, alignment="keyed"),
     Rule("OverlapSize", {"align"}, LEAD, AGGREGATOR),
     Rule("EncryptionKey", {"encode"}, AGGREGATOR, BANK, engine="paillier"),
     Rule("DealerSeed", {"encode"}, AGGREGATOR, BANK),
@@ -61,6 +66,11 @@ RULES = [
     Rule("Summands", GLM, BANK, AGGREGATOR, {"inner product", "scale", "mean label"}),
     Rule("Totals", GLM, AGGREGATOR, BANK),
     Rule("Revealed", GLM, HOLDER, LEAD, {"score"}),
+    # The SVM.
+    Rule("Share", SVM, BANK, BANK, {"final weights", "masked Gram matrix for the aggregator"}),
+    Rule("Share", SVM, HOLDER, LEAD, {"count tables"}),
+    Rule("Revealed", SVM, LEAD, HOLDER, {"attribute weights"}),
+    Rule("Revealed", SVM, HOLDER, LEAD, {"score"}),
     # Trees.
     Rule("EncryptionKey", BANDED, HOLDER, BANK, engine="paillier"),
     Rule("EncryptedRows", BANDED, HOLDER, LEAD, engine="paillier"),
@@ -94,8 +104,8 @@ PLUG_IN_RULES = [
     Rule("Revealed", {PLUG_IN}, HOLDER, LEAD, {"score"}),
 ]
 
-#: Learners whose banks may see their own gradients.
-GRADIENTS = GLM | {PLUG_IN}
+#: Learners whose banks may see their own gradients or weights.
+GRADIENTS = GLM | SVM | {PLUG_IN}
 #: Besides scores and bands: by learner, the reasons for which a value per row may be opened.
 PER_ROW = {"sealedboost": {"rounded predictions"}}
 PER_ROW |= {name: {"assignments", "neighbour graph"} for name in CLUSTERS}
@@ -113,7 +123,7 @@ class Table:
     """The table, for one job."""
 
     def __init__(self, job: Job) -> None:
-        self._engine = job.engine
+        self._job = job
         self._roles = dict.fromkeys(job.holders, "holder")
         self._roles |= {job.lead: "lead", AGGREGATOR_ROLE: "aggregator"}
         #: What each of the job's learners is: a built-in one's name, or PLUG_IN.
@@ -135,5 +145,6 @@ class Table:
             and self._roles[sent.sender] in rule.senders
             and self._roles[sent.receiver] in rule.receivers
             and sent.reason in rule.reasons
-            and rule.engine in ("", self._engine)
+            and rule.engine in ("", self._job.engine)
+            and rule.alignment in ("", self._job.alignment)
         ]

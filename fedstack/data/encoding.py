@@ -143,6 +143,11 @@ class Encoder(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return [name for part in self.parts for name in part.names]
 
     @property
+    def width(self) -> int:
+        """The number of columns that are not muted."""
+        return len(self.names) - len(self.muted)
+
+    @property
     def sources(self) -> list[str]:
         return [part.source for part in self.parts for _ in part.names]
 

@@ -12,6 +12,8 @@ from fedstack.secure.operations import Secure
 
 #: The most bands of a column.
 BANDS = 10
+#: From exact weights, a holder could solve for the number of each class in each of its bands.
+STEP = 0.1
 
 
 def attribute_weights(secure: Secure, data: Data, rows: Flags) -> Floats:
@@ -21,7 +23,9 @@ def attribute_weights(secure: Secure, data: Data, rows: Flags) -> Floats:
     it learns neither which column that is, nor the bands' order, nor who is in them.
     """
     x, label = data.matrix[rows], data.label[rows]
-    order, min_rows = _shuffled(x.shape[1]), 1 if secure.is_lead else data.min_rows
+    # Half the usual limit, so that a category which all training rows allow survives in a fold.
+    least = max(data.min_rows // 2, data.privacy.min_group)
+    order, min_rows = _shuffled(x.shape[1]), 1 if secure.is_lead else least
     bands = np.column_stack([_shuffled(BANDS)[band_of(x[:, c], min_rows)] for c in order])
     one_hot = (bands[:, :, None] == np.arange(BANDS)).reshape(len(x), -1)
     classes = np.column_stack([1 - label, label])
@@ -58,7 +62,7 @@ def _weigh(counts: dict[str, Floats]) -> dict[str, Floats]:
     columns = sum(np.sum(np.count_nonzero(t.sum(axis=0), axis=1) > 1) for t in tables.values())
     total = sum(np.sort(gain).sum() for gain in gains.values())
     return {
-        bank: gain * columns / total if total > 1e-6 else np.ones(len(gain))
+        bank: np.rint(gain * columns / total / STEP) * STEP if total > 1e-6 else np.ones(len(gain))
         for bank, gain in gains.items()
     }
 

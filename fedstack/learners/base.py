@@ -1,7 +1,7 @@
 """What a learner is given, and what it must provide."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -29,6 +29,8 @@ class Data:
     privacy: Privacy
     #: The fewest training rows that a category or band may have.
     min_rows: int = 1
+    #: Work that one learner leaves for the next on the same rows.
+    shared: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.table.keys)
@@ -77,6 +79,8 @@ class Learner(ABC):
     #: In classification: whether `predict` gives a margin, above 0 for the positive class, in
     #: place of a probability. The lead then calibrates it.
     gives_margins: bool = False
+    #: Whether a holder gets gradients or weights, from which a rare label could be solved for.
+    shows_gradients: ClassVar[bool] = True
     #: Banks compare this and the class's own file. Change it when another file of yours changes.
     version: ClassVar[str] = ""
     #: The job's task, which is one of `tasks`.

@@ -77,6 +77,8 @@ def load_estimator(estimator: Any, saved: Part) -> Any:
 class LocalEstimator(Learner):
     """A base learner on the lead's own encoded columns. The other banks do nothing."""
 
+    shows_gradients = False
+
     def __init__(self, estimator: Any) -> None:
         super().__init__()
         classifies = hasattr(estimator, "predict_proba") or hasattr(estimator, "decision_function")

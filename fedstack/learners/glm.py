@@ -1,18 +1,25 @@
 """What all learners share whose prediction is a function of the sum of the banks' scores."""
 
+import copy
+import logging
 from abc import abstractmethod
 
 import numpy as np
 from pydantic import Field
 
 from fedstack.arrays import Flags, Floats
+from fedstack.data.messages import shown
 from fedstack.learners.base import Data, Learner, Part
 from fedstack.learners.design import Design
 from fedstack.secure.hidden import Own
 from fedstack.secure.operations import Secure
 from fedstack.settings.base import Settings
 
+log = logging.getLogger(__name__)
+
 DEFAULT_L2 = 1e-4
+# The share of a score's variance above which it stands for one column.
+_DOMINANT = 0.9
 
 
 class Ridge(Settings):
@@ -44,6 +51,8 @@ class ScoreSum(Learner):
         for source in dict.fromkeys(data.encoder.sources):
             share = data.matrix[:, sources == source] @ weights[sources == source]
             self.insight.columns[source] = float(np.var(share))
+        if not secure.is_lead:
+            _notice_dominant(data, weights)
         return parts
 
     def predict(self, secure: Secure, data: Data, part: Part) -> Floats:
@@ -73,9 +82,23 @@ class LinearModel(ScoreSum):
         """This bank's weights for `design.z`, and the lead's unit of the label."""
 
     def fit(self, secure: Secure, data: Data, fits: Flags) -> list[Part]:
-        design = Design(secure, data.matrix, fits)
+        # Its hidden Gram matrix is dear, and the same for all linear models of a job.
+        if (key := (secure, fits.tobytes())) not in data.shared:
+            data.shared[key] = Design(secure, data.matrix, fits)
+        design = copy.copy(data.shared[key])
         solution, unit = self.solve(design, data)
         return self.parts(secure, data, fits, [design.unwhiten(w) for w in solution.T], unit)
+
+
+def _notice_dominant(data: Data, weights: Floats) -> None:
+    score = data.matrix @ weights
+    explained = np.square(score @ data.matrix) / (len(score) * (score @ score) or np.inf)
+    if explained.max() > _DOMINANT:
+        name = shown(data.encoder.names[explained.argmax()])
+        log.warning(
+            f"this bank's score in a linear model is nearly {name} "
+            "itself, so the lead can estimate that column from it"
+        )
 
 
 def release_scores(secure: Secure, score: Floats, step: float) -> dict[str, tuple[Floats, float]]:

@@ -5,8 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from fedstack.arrays import Flags, Integers
-from fedstack.learners.clusters.base import NOISE
+from fedstack.arrays import NOISE, Flags, Integers
 
 _COUNTS = ("clusters", "segments", "outliers", "noise")
 

@@ -14,6 +14,7 @@ from fedstack.data.writing import write_csv
 from fedstack.errors import InputError
 from fedstack.learners.base import Data, Learner
 from fedstack.learners.clusters.base import Clusterer
+from fedstack.learners.clusters.xmeans import XMeans
 from fedstack.report.findings import Segmentation
 from fedstack.report.segment_metrics import describe
 from fedstack.run.checkpoints import Checkpoint
@@ -76,3 +77,8 @@ def predicting(learners: Mapping[str, Learner], is_lead: bool) -> dict[str, Lear
         if is_lead:
             log.warning("%s, and is left out", cause)
     return able
+
+
+def in_running_order(learners: Mapping[str, Learner]) -> list[tuple[str, Learner]]:
+    """X-means goes first, as only the first is sure to open errors, and its report plots them."""
+    return sorted(learners.items(), key=lambda item: not isinstance(item[1], XMeans))

@@ -1,9 +1,12 @@
 """Whether the banks share enough customers."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from fedstack.ensemble.folds import Folds
 from fedstack.errors import InputError, JointError
+from fedstack.learners.base import Data, Learner
 from fedstack.net.messages import Message
 from fedstack.settings.job import Job
 
@@ -49,3 +52,24 @@ def check_width(folds: Folds, columns: int, min_group: int, is_lead: bool) -> No
                 f"{needed:,}. Use fewer features{', fewer folds' * (what == 'fold')} or more "
                 "customers"
             )
+
+
+def check_rarity(
+    data: Data, learners: Mapping[str, Learner], folds: Folds, widths: Sequence[int]
+) -> None:
+    """At the lead. With more equations than rare labels in a fold, a holder can solve for those.
+
+    `widths` are the holders' numbers of encoded columns.
+    """
+    opening = [name for name, learner in learners.items() if learner.shows_gradients]
+    if data.table.label is None or data.privacy.min_group == 1 or not opening:
+        return
+    rare = len(data) - np.unique(data.label, return_counts=True)[1].max()
+    if rare < (needed := max(widths) * max(folds.count, 1)):
+        raise InputError(
+            f"only {rare:,} training rows differ from the commonest value of "
+            f"{data.table.label_name}, so a partner could work out from its own part of "
+            f"{opening[0]} which customers they are. Its {max(widths):,} encoded columns need "
+            f"{needed:,} such rows. Use fewer features or folds, more customers, or only tree "
+            "learners"
+        )

@@ -1,8 +1,10 @@
 """A bank's part in training."""
 
+import importlib
 import logging
 import os
 import secrets
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +30,7 @@ from fedstack.run.estimate import Size, check_training, warn_of_alignment
 from fedstack.run.events import Stages
 from fedstack.run.model import SavedModel, write_json
 from fedstack.run.output import FORMAT, MODEL, REPORT, Output
-from fedstack.run.overlap import OverlapSize, check_width, split_rows
+from fedstack.run.overlap import OverlapSize, check_rarity, check_width, split_rows
 from fedstack.run.results import check_column_names, write_results
 from fedstack.run.task import Task
 from fedstack.secure.alignment import Alignment
@@ -37,6 +39,8 @@ from fedstack.settings.job import AGGREGATOR, Job
 from fedstack.settings.party import Party, Privacy
 
 log = logging.getLogger(__name__)
+
+_LEADS_LIBRARIES = "sklearn.linear_model", "xgboost"
 
 
 class Opening(Message):
@@ -86,7 +90,11 @@ class Training:
         stages.enter("align")
         if self._role == job.lead:
             warn_of_alignment(job, len(self._table.keys))
-        alignment = Alignment(network, job, self._table.keys, stages.progress)
+        # The lead has little to do while the holders sign, so it loads what it will need.
+        waits = self._role == job.lead and job.alignment == "rsa" and job.task != "clustering"
+        with ThreadPoolExecutor(1) as background:
+            background.map(importlib.import_module, _LEADS_LIBRARIES if waits else ())
+            alignment = Alignment(network, job, self._table.keys, stages.progress)
         table = self._table.take(alignment.rows)
         log.info("All banks have %d of this bank's %d rows", len(table.keys), len(self._table.keys))
         if self._role == job.lead:
@@ -100,12 +108,13 @@ class Training:
         else:
             data = encode(table, folds, privacy, opening.min_group, self._role == job.lead)
         secure = Secure(network, job, stages.progress)
-        size = Size(folds.train, folds.count + 1, secure.counts(len(data.encoder.names)))
+        size = Size(folds.train, folds.count + 1, secure.counts(data.encoder.width))
+        check_rarity(data, self._learners, folds, size.columns[1:])
         check_training(job, self.terms["learner"], size, announce=secure.is_lead)
         self._checkpoints.start()
 
         done = {}
-        for name, learner in self._learners.items():
+        for name, learner in clustering.in_running_order(self._learners):
             if name in opening.kept:
                 log.warning("%s is kept from the earlier run", name)
                 done[name] = self._checkpoints.kept[name]
@@ -120,6 +129,7 @@ class Training:
                 )
                 done[name] = Checkpoint(opening.run, part, values, learner.insight, stages.elapsed)
                 self._checkpoints.save(name, done[name])
+        done = {name: done[name] for name in self._learners}
 
         stages.enter(last := "describe" if job.task == "clustering" else "stack")
         secure.announce(last)
@@ -213,5 +223,5 @@ def encode(table: Table, folds: Folds, privacy: Privacy, min_group: int, is_lead
             f"{train.source}: {train.label_name} has the same value in all training rows"
         )
     encoder = Encoder.fit(train.features, min_rows)
-    check_width(folds, len(encoder.names), min_group, is_lead)
-    return Data(train, encoder, privacy, min_rows)
+    check_width(folds, encoder.width, min_group, is_lead)
+    return Data(train, encoder, privacy.model_copy(update={"min_group": min_group}), min_rows)

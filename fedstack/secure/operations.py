@@ -44,6 +44,8 @@ class Secure:
         self.holders = job.holders
         self.banks = job.banks
         self.is_lead = self.me == self.lead
+        #: Whether weights of zero cost a product nothing.
+        self.skips_zeros = job.engine == "paillier"
         #: Shows which share of the current stage is done.
         self.progress = progress
         self._network = network

@@ -170,3 +170,20 @@ def unlabelled(job):
     party.write_text(party.read_text().replace('label = "y"\n', ""))
     job.write_text(job.read_text().replace("folds = 2\n", ""))
     return job
+
+
+@pytest.mark.slow
+def test_the_classifiers_pass_with_three_banks_and_keyed_alignment(tmp_path):
+    tables = customers(400, banks=3)
+    tables["bank_a"]["y"] = (tables["bank_a"]["y"] > tables["bank_a"]["y"].median()).astype(int)
+    trees = {"trees": 2, "depth": 2}
+    learners = {
+        "logistic": {},
+        "svm": {"attribute_weights": True, "iterations": 30},
+        "secureboost": trees,
+        "sealedboost": trees,
+    }
+    settings = {"task": "classification", "learners": list(learners), "learner": learners}
+    found, figures = audit(tmp_path, tables, alignment="keyed", **settings)
+    assert found.problems == []
+    assert figures["bank_b", "y"].seen < figures["bank_b", "y"].own + 0.05

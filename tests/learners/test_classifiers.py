@@ -93,9 +93,10 @@ def svm_gap(fitted, penalties=1.0, weighted=False):
         scales = MinMaxScaler().fit(x).scale_
         if weighted:
             gains = np.array([mutual_info_score(band_of(column, 1), y) for column in x.T])
-            scales *= gains / gains.mean()
+            scales *= np.round(gains / gains.mean(), 1)
         model = SVC(kernel="linear", tol=1e-5).fit(x * scales, y, penalties[rows])
-        weights = np.concatenate([parts[fit]["weights"] for parts in fitted.parts]) / scales
+        weights = np.concatenate([parts[fit]["weights"] for parts in fitted.parts])
+        weights = weights / np.where(scales, scales, 1)
         ours, best = (
             w @ w / 2 + penalties[rows] @ np.maximum(0, 1 - y * margins)
             for w, margins in (

@@ -75,3 +75,11 @@ def test_real_tables_come_within_a_percent_of_xgboost(tmp_path, public_data, fil
     print(rmse, expected)  # Shown by pytest -rP.
     assert rmse["sealedboost"] < 1.01 * expected
     assert rmse["sealedboost"] < rmse["secureboost"] or file == "hmeq.csv"
+
+
+def test_no_split_cuts_off_fewer_than_min_group_rows(tmp_path):
+    tables = customers(200)
+    tables["bank_a"].loc[tables["bank_a"]["size_a"].idxmax(), "y"] = 1000
+    settings = {"learner": {"sealedboost": {"trees": 1, "bins": 256}}, "learners": ["sealedboost"]}
+    predictions = simulate(write_job(tmp_path, tables, {}, folds=0, test_size=0, **settings))[0]
+    assert (predictions["sealedboost"] == predictions["sealedboost"].max()).sum() == 10

@@ -90,9 +90,12 @@ def test_every_message_is_in_the_table_and_every_row_of_it_is_needed(runs):
         for sent in {disclosure.Sent(*m[:5]) for m in run.sent}:
             assert table.allowing(sent), sent
             used += table.allowing(sent)
-    # tests/audit runs the clustering learners against their rows.
+    # tests/audit runs clustering, classification and keyed alignment against their rows.
     unused = [rule for rule in disclosure.RULES if rule not in used]
-    assert all(rule.stages <= disclosure.CLUSTERS for rule in unused)
+    unused = [rule for rule in unused if rule.kind not in ("OneHot", "KeptMask", "Inverse")]
+    assert all(
+        rule.alignment or rule.stages <= disclosure.CLUSTERS | disclosure.SVM for rule in unused
+    )
 
 
 def test_masked_operands_and_corrections_are_uniform(runs):

@@ -57,6 +57,7 @@ def written(folder="job"):
     return job, {bank: Party.load(job.parties[bank].config) for bank in job.banks}
 
 
+@pytest.mark.slow
 def test_the_printed_command_runs_the_job_as_it_is(init):
     out = init(BOTH, folder="-it's $(a) job")
     assert re.search(r"numeric +size_b \(\d+ missing\)\n +numeric +skewed_b\n +categorical +k", out)

@@ -148,3 +148,18 @@ def test_a_bank_with_only_constant_columns_trains_with_a_notice(tmp_path, bank):
     )
     assert any(notice.startswith(bank) and "branch" in notice for notice in notices)
     assert metrics["models"]["stacking"]["train"]["rmse"] < tables["bank_a"]["y"].std()
+
+
+def test_a_label_so_rare_that_gradients_would_show_it_is_refused(tmp_path):
+    tables = customers(300)
+    tables["bank_a"]["y"] = 1.0 * (tables["bank_a"].index < 8)
+    job = write_job(tmp_path, tables, engine="shares")
+    assert re.search(r"bank_a: only \d training rows differ .* need 10 such rows", refusal(job))
+    assert "Share" not in {line["kind"] for line in ledger(tmp_path / "out", "bank_b")}
+
+
+def test_a_holder_is_told_when_its_score_stands_for_one_column(tmp_path):
+    tables = customers(200)
+    tables["bank_b"] = tables["bank_b"][["id", "size_b"]]
+    notices = simulate(write_job(tmp_path, tables, engine="shares"))[2]
+    assert any(re.match("bank_b: .* nearly 'size_b' itself", notice) for notice in notices)

@@ -5,12 +5,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from fedstack.arrays import Floats, Integers
+from fedstack.arrays import NOISE, Floats, Integers
 from fedstack.learners.base import Data, Learner, Part
 from fedstack.secure.operations import Secure
 from fedstack.settings.party import Privacy
-
-NOISE = -1
 
 
 class Clusterer(Learner):

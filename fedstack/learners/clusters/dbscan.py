@@ -2,13 +2,12 @@
 
 import numpy as np
 from pydantic import Field
-from scipy.spatial.distance import cdist
 
-from fedstack.arrays import Flags, Floats, Integers
+from fedstack.arrays import NOISE, Flags, Floats, Integers
 from fedstack.errors import InputError
 from fedstack.learners.base import Data, Part
-from fedstack.learners.clusters.base import NOISE, Clusterer, by_size
-from fedstack.learners.clusters.space import batches, count_columns
+from fedstack.learners.clusters.base import Clusterer, by_size
+from fedstack.learners.clusters.space import batches, count_columns, squared_distances
 from fedstack.secure.operations import Secure
 from fedstack.settings.base import Settings
 from fedstack.settings.party import Privacy
@@ -57,7 +56,7 @@ def neighbours(secure: Secure, points: Floats) -> Flags:
     bits = _BITS + (2 * len(secure.banks)).bit_length() + 1
     for rows in batches(count - 1, count):
         later = slice(rows.start, None)
-        own = cdist(points[rows], points[later], "sqeuclidean")
+        own = squared_distances(points[rows], points[later])
         pairs = np.triu(np.ones(own.shape, dtype=bool), 1)
         # A part beyond 1 decides the matter alone, so it is capped, which keeps comparisons short.
         own = (own[pairs].clip(max=2) * 2**_BITS).astype(np.int64)

@@ -11,7 +11,7 @@ from fedstack.arrays import Floats, Integers
 from fedstack.learners.base import Data, Part
 from fedstack.learners.clusters.base import Clusterer, by_size
 from fedstack.learners.clusters.seeding import seed_centres
-from fedstack.learners.clusters.space import NO_ROW, Space, count_columns, ordinary
+from fedstack.learners.clusters.space import NO_ROW, Space, count_columns, openable
 from fedstack.secure.operations import Secure
 from fedstack.settings.base import Settings
 
@@ -142,4 +142,4 @@ class KMeans(Centroids):
         space = Space(secure, data.matrix, count_columns(secure, data))
         start = self._start(space, self.settings.k, np.random.default_rng(seed), secure.progress)
         fit = self._finish(space, start)
-        return self._part(space, fit, ordinary([fit.labels], data.min_rows)), fit.labels
+        return self._part(space, fit, openable(data, [fit.labels])), fit.labels

@@ -9,7 +9,6 @@ import logging
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from fedstack.arrays import Floats, Integers
 from fedstack.errors import InputError
@@ -36,8 +35,24 @@ def batches(count: int, words_each: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, count, step))
 
 
+def squared_distances(points: Floats, others: Floats) -> Floats:
+    from scipy.spatial.distance import cdist  # Slow to import, and other tasks do without.
+
+    return cdist(points, others, "sqeuclidean")
+
+
+def openable(data: Data, models: Sequence[Integers]) -> Integers:
+    """The rows over which a learner may open errors: its ordinary ones, if it is the job's first.
+
+    A later learner uses the same rows or none, or two totals could differ by one row's distance.
+    """
+    mine = ordinary(models, data.min_rows)
+    first = data.shared.setdefault("ordinary rows", mine)
+    return first if np.isin(first, mine).all() else mine[:0]
+
+
 def count_columns(secure: Secure, data: Data) -> int:
-    if not (columns := sum(secure.counts(len(data.encoder.names) - len(data.encoder.muted)))):
+    if not (columns := sum(secure.counts(data.encoder.width))):
         raise InputError(
             "no bank has a column in which the shared customers differ, so there are no segments"
         )
@@ -70,7 +85,7 @@ class Space:
 
     def distances(self, centres: Floats, rows: slice = slice(None)) -> Floats:
         """Rows x centres, squared."""
-        return cdist(self.points[rows], centres, "sqeuclidean")
+        return squared_distances(self.points[rows], centres)
 
     def distances_to(self, centres: Floats, labels: Integers) -> Floats:
         """From each row to the centre that its label names, squared."""

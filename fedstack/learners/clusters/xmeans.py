@@ -10,7 +10,13 @@ from fedstack.arrays import Floats, Integers
 from fedstack.learners.base import Data, Part
 from fedstack.learners.clusters.bic import Bic, Model
 from fedstack.learners.clusters.kmeans import MAX_K, TRIAL_SLACK, Centroids, Fit, Iterating, lloyd
-from fedstack.learners.clusters.space import NO_ROW, Space, batches, count_columns, ordinary
+from fedstack.learners.clusters.space import (
+    NO_ROW,
+    Space,
+    batches,
+    count_columns,
+    openable,
+)
 from fedstack.secure.operations import Secure
 
 # Ways to split each cluster: from its farthest row, which finds outliers, and from random ones.
@@ -53,7 +59,7 @@ class XMeans(Centroids):
         fit = self._finish(space, fit)
 
         tried = dict(sorted({len(each.centres): each.labels for each in [*fits, fit]}.items()))
-        rows = ordinary([*tried.values()], data.min_rows)
+        rows = openable(data, [*tried.values()])
         part = self._part(space, fit, rows)
         if len(rows):
             models = [Model(np.bincount(m[rows]), space.errors_of(rows, m)) for m in tried.values()]

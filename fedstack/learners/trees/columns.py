@@ -66,8 +66,8 @@ class Histograms:
         )
 
     def left_sums(self, values: Floats, node: Integers, nodes: int) -> Floats:
-        """For `values` (2 x fits x rows, on the exact grid) and each row's `node` (fits x rows,
-        -1 for none), an array of 2 x fits x nodes x splits. Holders' arguments are not used."""
+        """For `values` (kinds x fits x rows, on the exact grid) and each row's `node` (fits x rows,
+        -1 for none), an array of kinds x fits x nodes x splits. A holder's arguments are unused."""
         secure = self._secure
         weights, histograms = None, []
         if secure.is_lead:
@@ -84,7 +84,7 @@ class Histograms:
             return np.empty(0)
         return np.concatenate(
             [
-                splits.left_sums(histogram.reshape(2, len(node), nodes, splits.bins))
+                splits.left_sums(histogram.reshape(len(values), len(node), nodes, splits.bins))
                 for splits, histogram in zip(self._splits, histograms, strict=True)
             ],
             axis=-1,
@@ -92,14 +92,14 @@ class Histograms:
 
     def _own_histograms(self, values: Floats, node: Integers, nodes: int) -> Floats:
         splits = self._splits[0]
-        histograms = np.zeros((2, len(node), nodes, splits.bins))
+        histograms = np.zeros((len(values), len(node), nodes, splits.bins))
         for fit, nodes_of_rows in enumerate(node):
             rows = np.flatnonzero(nodes_of_rows >= 0)
             present, chosen = nodes_of_rows[rows], values[:, fit, rows]
             for column, codes in enumerate(self._codes.T):
                 start, end = splits.starts[column : column + 2]
                 cell = present * (end - start) + codes[rows]
-                for kind in range(2):
+                for kind in range(len(values)):
                     sums = np.bincount(cell, chosen[kind], minlength=nodes * (end - start))
                     histograms[kind, fit, :, start:end] = sums.reshape(nodes, -1)
         return histograms

@@ -22,12 +22,16 @@ class Search:
 
     Gradients must have a root mean square of at most 1, and hessians be at most 1. With the
     `logistic` loss they can be near 0, and then XGBoost's least hessian of a child applies.
+    A child also needs `min_group` rows: a bank that owns a path knows its rows, and would learn
+    that the few which a split cuts off have unusual labels.
     """
 
     def __init__(
-        self, shares: Shares, rows: int, settings: Boosting, logistic: bool = False
+        self, shares: Shares, rows: int, settings: Boosting, logistic: bool, min_group: int
     ) -> None:
         self._shares, self._rows, self._logistic = shares, rows, logistic
+        # A logistic hessian is at most a quarter.
+        self._least = max(MIN_CHILD_WEIGHT, min_group / 4 if logistic else min_group)
         self._count_bits = (rows + 2 * int(settings.l2) + 3).bit_length()
         self.h_bits = min(12, 27 - self._count_bits)
         self._sum_bits = self._count_bits + self.h_bits
@@ -41,12 +45,11 @@ class Search:
         chance = sigmoid(shares, scores, self.g_bits)
         gradients = chance - (label.astype(np.int64) << PROBABILITY_BITS)
         hessians = shares.multiply(chance, shares.constant(2**PROBABILITY_BITS) - chance)
-        return np.stack(
-            [
-                shares.truncate(values + shares.constant(1 << (bits - 1)), bits)
-                for values, bits in ((gradients, PROBABILITY_BITS - self.g_bits), (hessians, cut))
-            ]
-        )
+        spare = PROBABILITY_BITS - self.g_bits
+        gradients = shares.truncate(gradients + shares.constant(1 << (spare - 1)), spare)
+        # Rounded up, or a rare class's hessians would all be zero.
+        hessians = shares.truncate(hessians + shares.constant((1 << cut) - 1), cut)
+        return np.stack([gradients, hessians])
 
     def best(self, left: Integers, total: Integers, labels: Integers) -> Integers:
         """The `labels` (fields x splits, public) of each node's best split: fields x nodes.
@@ -67,8 +70,8 @@ class Search:
             np.stack(np.broadcast_arrays(total[0], whole - a)), scaled_a
         )
         spread = shares.multiply(left[0], scaled_whole) - cross
-        if self._logistic:
-            light = self._is_light(np.stack([left[1], total[1] - left[1]]))
+        if self._logistic or self._least > 1:
+            light = self._is_below(np.stack([left[1], total[1] - left[1]]), self._least)
             light[..., 0] = 0  # The first split stands for none, and is always allowed.
             allowed = shares.multiply(*(shares.constant(1) - light))
             spread = shares.multiply(spread, allowed)
@@ -97,11 +100,11 @@ class Search:
             # Small hessians leave the quotient unbounded. This holds it to about sqrt(rows).
             limit = (size << bits) - shares.constant(1)
             step = clip(shares, step, -limit, limit)
-            step = step - shares.multiply(step, self._is_light(total[1]))
+            step = step - shares.multiply(step, self._is_below(total[1], MIN_CHILD_WEIGHT))
         return shares.divide(step, size, bits)
 
-    def _is_light(self, hessians: Integers) -> Integers:
-        least = self._shares.constant(round(MIN_CHILD_WEIGHT * 2**self.h_bits))
+    def _is_below(self, hessians: Integers, limit: float) -> Integers:
+        least = self._shares.constant(round(min(limit, self._rows) * 2**self.h_bits))
         return self._shares.is_negative(hessians - least, self._sum_bits + 1)
 
     def _filling(self, whole: Integers) -> Integers:

@@ -32,13 +32,14 @@ class Sealing(Boosting):
 class SealedBoost(Learner):
     Settings = Sealing
     tasks = ("regression", "classification")
+    shows_gradients = False
 
     def fit(self, secure: Secure, data: Data, fits: Flags) -> list[Part]:
         shares, settings = secure.shares, self.settings
         bands = Bands.fit(data.features, settings.bins, 1 if secure.is_lead else data.min_rows)
         goes_left = _directions(bands, data, secure.is_lead)
         logistic = self.task == "classification"
-        search = Search(shares, len(data), settings, logistic)
+        search = Search(shares, len(data), settings, logistic, data.privacy.min_group)
         forest = _Forest(secure, goes_left, search, settings.depth)
 
         bases, units, first = start(data, fits, logistic)

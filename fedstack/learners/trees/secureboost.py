@@ -3,7 +3,7 @@
 import msgspec
 import numpy as np
 
-from fedstack.arrays import Flags, Floats, Integers
+from fedstack.arrays import Flags, Floats
 from fedstack.data.bands import Bands
 from fedstack.data.table import Table
 from fedstack.errors import InputError
@@ -11,8 +11,8 @@ from fedstack.learners.base import Data, Learner, Part
 from fedstack.learners.odds import probability
 from fedstack.learners.trees.boosting import Boosting, level, start
 from fedstack.learners.trees.columns import Directions, Histograms
-from fedstack.learners.trees.splits import MIN_CHILD_WEIGHT, Splits, best_splits, layout
-from fedstack.secure.hidden import EXACT_GRID
+from fedstack.learners.trees.growing import Grower, on_grid
+from fedstack.learners.trees.splits import Splits, layout
 from fedstack.secure.operations import Secure
 from fedstack.settings.party import MAX_BANDS, Privacy
 
@@ -20,6 +20,7 @@ from fedstack.settings.party import MAX_BANDS, Privacy
 class SecureBoost(Learner):
     Settings = Boosting
     tasks = ("regression", "classification")
+    shows_gradients = False
 
     def check(self, table: Table, privacy: Privacy) -> None:
         if table.label is None and not privacy.disclose_bands:
@@ -42,28 +43,18 @@ class SecureBoost(Learner):
 
         member, logistic = fits.T, self.task == "classification"
         bases, units, running = start(data, fits, logistic)
+        running = on_grid(running)
+        grower = Grower(secure, histograms, directions, self.settings, squared=not logistic)
         splits, leaves = [], []
         judged = ~member if len(member) > 1 else member
-        # The refit's gain by split. The last entry takes the nodes that do not split.
-        self._gains = np.zeros(histograms.counts.sum() + 1)
-        for tree in range(self.settings.trees):
+        for tree in range(1, self.settings.trees + 1):
             if logistic:
                 chance = probability(running)
-                gradients, hessians = chance - data.label, _on_grid(chance * (1 - chance)) * member
+                values = on_grid(np.stack([chance - data.label, chance * (1 - chance)])) * member
             else:
-                gradients, hessians = running, member.astype(float)
-            values = np.stack([_on_grid(gradients) * member, hessians])
-            chosen, node = self._grow(secure, histograms, directions, values)
+                values = np.stack([running * member, member])
+            chosen, leaf, node = grower.grow(values, last=tree == self.settings.trees)
             if secure.is_lead:
-                g, h = _node_sums(
-                    np.stack([gradients * member, hessians]), node, chosen.shape[1] + 1
-                )
-                leaf = (
-                    -self.settings.learning_rate
-                    * g
-                    * (h >= MIN_CHILD_WEIGHT)
-                    / (np.maximum(h, MIN_CHILD_WEIGHT) + self.settings.l2)
-                )
                 running += np.take_along_axis(leaf, node, axis=1)
                 if logistic:
                     error = np.logaddexp(0, running * (1 - 2 * data.label))[judged].mean()
@@ -72,10 +63,11 @@ class SecureBoost(Learner):
                 self.insight.curve.append(float(error))
                 splits.append(chosen)
                 leaves.append(leaf * units[:, None])
-            secure.progress((tree + 1) / self.settings.trees)
+            secure.progress(tree / self.settings.trees)
 
         own: Part = {"bands": msgspec.to_builtins(bands)}
-        self._explain(secure, bands, histograms.counts, directions.asked)
+        gains = np.split(grower.gains[:-1], np.cumsum(histograms.counts)[:-1])
+        self._explain(secure, bands, gains, directions.asked)
         if not secure.is_lead:
             return [own | {"won": np.array(sorted(directions.asked), dtype=np.int64)}] * len(member)
         own["counts"] = histograms.counts
@@ -86,38 +78,11 @@ class SecureBoost(Learner):
             )
         ]
 
-    def _grow(
-        self, secure: Secure, histograms: Histograms, directions: Directions, values: Floats
-    ) -> tuple[Integers, Integers]:
-        """One tree for each fit: its splits, level after level, and each row's leaf."""
-        _, fits, rows = values.shape
-        node = np.zeros((fits, rows), dtype=np.int64)
-        chosen = np.zeros((fits, 0), dtype=np.int64)
-        parents = np.empty(0)
-        for depth in range(self.settings.depth):
-            if not secure.is_lead:
-                histograms.left_sums(values, node, 0)
-                directions.fetch(chosen)
-                continue
-            totals = _node_sums(values, node, 2**depth)
-            if depth == 0:
-                left = histograms.left_sums(values, node, 1)
-            else:
-                left = _by_subtraction(histograms, values, node, totals, parents)
-            flat = left.reshape(2, fits * 2**depth, left.shape[-1]), totals.reshape(2, -1)
-            best, gain = best_splits(*flat, self.settings.l2)
-            best = best.reshape(fits, -1)
-            np.add.at(self._gains, best[-1], gain[-(2**depth) :])
-            directions.fetch(best)
-            node = np.stack([directions.descend(*fit) for fit in zip(node, best, strict=True)])
-            chosen, parents = np.hstack([chosen, best]), left
-        return chosen, node
-
-    def _explain(self, secure: Secure, bands: Bands, counts: Integers, won: set[int]) -> None:
+    def _explain(self, secure: Secure, bands: Bands, gains: list[Floats], won: set[int]) -> None:
         """Gain at the lead. A holder knows only which of its splits won, and counts those."""
-        own, *others = np.split(self._gains[:-1], np.cumsum(counts)[:-1])
+        own, *others = gains
         if secure.is_lead:
-            totals = [float(gains.sum()) for gains in others]
+            totals = [float(theirs.sum()) for theirs in others]
             self.insight.holders = dict(zip(secure.holders, totals, strict=True))
         else:
             own[list(won)] = 1
@@ -139,29 +104,3 @@ class SecureBoost(Learner):
                 node = directions.descend(node, level(splits, depth))
             prediction += leaves[node]
         return probability(prediction) if self.task == "classification" else prediction
-
-
-def _on_grid(values: Floats) -> Floats:
-    return np.rint(values / EXACT_GRID) * EXACT_GRID
-
-
-def _node_sums(values: Floats, node: Integers, nodes: int) -> Floats:
-    """Sums of `values` (2 x fits x rows) by node: 2 x fits x nodes."""
-    return np.array(
-        [
-            [np.bincount(n, v, minlength=nodes) for n, v in zip(node, kind, strict=True)]
-            for kind in values
-        ]
-    )
-
-
-def _by_subtraction(
-    histograms: Histograms, values: Floats, node: Integers, totals: Floats, parents: Floats
-) -> Floats:
-    """Left sums of a level's nodes. Only the smaller of two siblings needs a product."""
-    smaller = totals[1].reshape(len(node), -1, 2).argmin(axis=2)
-    chosen = np.take_along_axis(smaller, node // 2, axis=1) == node % 2
-    sums = histograms.left_sums(values, np.where(chosen, node // 2, -1), smaller.shape[1])
-    is_smaller = (smaller[..., None] == np.arange(2))[..., None]
-    both = np.where(is_smaller, sums[:, :, :, None], (parents - sums)[:, :, :, None])
-    return both.reshape(*totals.shape, sums.shape[-1])

@@ -9,7 +9,7 @@ from fedstack.ensemble.folds import Folds
 from fedstack.errors import InputError
 from fedstack.learners.registry import make_learners
 from fedstack.run import clustering
-from fedstack.run.overlap import split_rows
+from fedstack.run.overlap import check_rarity, split_rows
 from fedstack.run.results import check_column_names
 from fedstack.run.scaffold.banks import Bank
 from fedstack.run.training import encode
@@ -28,6 +28,7 @@ def rehearse(job: Job, banks: Mapping[str, Bank]) -> Folds:
     sizes = {name: len(bank.table.keys) for name, bank in banks.items()}
     folds = split_rows(job, len(shared), sizes)
     keys = sorted(shared, key=lambda key: shared_order(key, job.seed))
+    encoded = {}
     for name, bank in banks.items():
         row_of = {key: row for row, key in enumerate(bank.table.keys)}
         table = bank.table.take(np.array([row_of[key] for key in keys]))
@@ -36,11 +37,16 @@ def rehearse(job: Job, banks: Mapping[str, Bank]) -> Folds:
             if job.task == "clustering":
                 clustering.encode(table, make_learners(job), privacy, privacy.min_group)
                 continue
-            data = encode(table, folds, privacy, privacy.min_group, name == job.lead)
+            data = encoded[name] = encode(
+                table, folds, privacy, privacy.min_group, name == job.lead
+            )
             if name == job.lead:
                 Bands.fit(data.features, MAX_BANDS, 1)
                 if "poisson" in job.learners and not (data.label @ folds.fits).all():
                     raise InputError("the label is zero in all training rows outside one fold")
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
+    if encoded:
+        widths = [encoded[holder].encoder.width for holder in job.holders]
+        check_rarity(encoded[job.lead], make_learners(job), folds, widths)
     return folds

@@ -61,8 +61,8 @@ class Shares(Arithmetic):
         for (_, held), result in zip(products, results, strict=True):
             rows = norm_bits(held.shape[0])
             shift = RESULT_BITS - OPERAND_BITS + rows - 1
-            high = self.truncate(result, shift)
-            low = self.truncate(result - (high << shift), 2 * rows + 1)
+            high = self.truncate(result, shift, exact=False)
+            low = self.truncate(result - (high << shift), 2 * rows + 1, exact=False)
             held.state["halves"] = np.hstack([high, low]), shift - 2 * rows - 1
 
     def open(self, sums: Mapping[str, Sequence[Product]], reason: str) -> Words | None:
@@ -121,7 +121,7 @@ class Shares(Arithmetic):
     def _times_held(self, matrix: Prepared, weights: Integers) -> Integers:
         halves, shift = matrix.state["halves"]
         high, low = np.hsplit(self.transposed_product(weights, halves), 2)
-        return high + self.truncate(low, shift)
+        return high + self.truncate(low, shift, exact=False)
 
     def _start(self, matrix: Prepared, weights: Integers, having: Sequence[str], k: int) -> Later:
         """Send this bank's messages for a product, and return what finishes it.
