@@ -1,0 +1,23 @@
+"""Models that earlier versions saved. Never remake a fixture: migrate what it holds."""
+
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import fedstack
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+@pytest.mark.parametrize(
+    "scores",
+    sorted(FIXTURES.glob("format-*/*/scores.csv")),
+    ids=lambda path: "/".join(path.parts[-3:-1]),
+)
+def test_a_saved_model_still_gives_its_scores(tmp_path, scores):
+    run = shutil.copytree(scores.parent, tmp_path / "run")
+    files = {path.stem: path for path in scores.parents[1].glob("*.csv")}
+    fedstack.predict(run, files, tmp_path / "new.csv", progress=False)
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "new.csv"), pd.read_csv(scores), rtol=1e-6)
