@@ -123,8 +123,7 @@ def test_a_fit_with_one_class_is_refused(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("split", [{"folds": 5}, {"folds": 0, "test_size": 3}])
-def test_one_positive_in_a_hundred_at_three_banks_on_paillier(tmp_path, split):
+def test_one_positive_in_a_hundred_is_fitted_once_and_refused_in_folds(tmp_path):
     job = write_job(
         tmp_path,
         applicants(1000, banks=3, share=0.01),
@@ -136,9 +135,10 @@ def test_one_positive_in_a_hundred_at_three_banks_on_paillier(tmp_path, split):
             "secureboost": {"trees": 2},
             "sealedboost": {"trees": 2},
         },
-        **split,
     )
-    _, metrics, notices = simulate(job)
+    with pytest.raises(InputError, match="a partner could work out"):
+        simulate(job, changes={"folds": 5})
+    _, metrics, notices = simulate(job, changes={"folds": 0, "test_size": 3})
     assert metrics["models"]["logistic"]["train"]["auc"] > 0.9
     assert any("svm decides alike for every customer" in notice for notice in notices)
 

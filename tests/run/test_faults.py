@@ -27,7 +27,7 @@ def unbroken(tmp_path_factory):
 
 
 def break_at(hosts, victim, stage, how):
-    options = ("--resume", "--timeout", 4 if how == "SIGSTOP" else 60)
+    options = ("--resume", "--timeout", 8 if how == "SIGSTOP" else 60)
     struck = hosts.start(victim, *options, sabotage=(stage, how))
     others = [hosts.start(role, *options) for role in hosts.roles if role != victim]
     for status, output in map(finish, others):
@@ -98,7 +98,7 @@ def is_running(pid):
 )
 def test_a_broken_simulation_leaves_no_process_behind(tmp_path, unbroken, target, how, message):
     arguments = ["simulate", str(job(tmp_path)), "--out", str(tmp_path / "out")]
-    command = [sys.executable, "-m", "fedstack", *arguments, "--timeout", "4"]
+    command = [sys.executable, "-m", "fedstack", *arguments, "--timeout", "8"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as launcher:
         next(line for line in launcher.stderr if line.startswith("align: done"))
         roles = children(launcher)
