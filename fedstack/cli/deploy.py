@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from fedstack.cli.options import JobFile, Out, Overwrite, Resume, Timeout
+from fedstack.cli.options import JobFile, Out, Overwrite, Resume, Timeout, load_job_of
 from fedstack.errors import FedstackError, InputError
 from fedstack.report.summary import summary
 from fedstack.run.display import say
@@ -78,8 +78,7 @@ def node(
     """Run one bank's SuperNode until Ctrl-C. The SuperLink's operator can run code on this host."""
     from fedstack.flower.federation import run_node
 
-    if role not in (banks := Job.load(job).banks):
-        raise InputError(f"{job} has no bank {role!r}; its banks are {', '.join(banks)}")
+    load_job_of(role, job)
     options = ["--out", str(out.absolute()), *_flags(timeout, resume, overwrite)]
     _interrupt_on_signals()
     with suppress(KeyboardInterrupt):

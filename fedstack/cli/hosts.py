@@ -7,13 +7,13 @@ from typing import Annotated
 
 import typer
 
-from fedstack.cli.options import JobFile, Out, Overwrite, Resume, Timeout
+from fedstack.cli.options import JobFile, Out, Overwrite, Resume, Timeout, load_job_of
 from fedstack.errors import FedstackError, InputError
 from fedstack.report.summary import summary
 from fedstack.run.display import say, showing_progress
 from fedstack.run.output import read_metrics
 from fedstack.run.task import DEFAULT_TIMEOUT, DEFAULT_WAIT, Task
-from fedstack.settings.job import AGGREGATOR, Job
+from fedstack.settings.job import AGGREGATOR
 
 Key = Annotated[
     Path | None,
@@ -56,9 +56,7 @@ def party(
     ] = None,
 ) -> None:
     """Run one bank on this host, to train or to predict."""
-    settings = Job.load(job)
-    if role not in settings.banks:
-        raise InputError(f"{job} has no bank {role!r}; its banks are {', '.join(settings.banks)}")
+    settings = load_job_of(role, job)
     if bool(scores) != (bool(predict) and role == settings.lead):
         raise InputError("with --predict the lead, and only the lead, needs --scores FILE")
     party_file = str(config or job.parent / "party.toml")

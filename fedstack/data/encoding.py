@@ -9,14 +9,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from fedstack.arrays import Floats
 from fedstack.data import limits
 from fedstack.data.groups import Groups, is_numeric, report_dropped
 from fedstack.data.leverage import singling_out
 from fedstack.data.messages import counted, listed, shown
 
 log = logging.getLogger(__name__)
-
-Floats = NDArray[np.float64]
 
 _REACH = 3  # times the farthest training value from the median
 _ORDINARY = 4  # interquartile ranges from the median: 5.4 deviations of a normal column

@@ -134,6 +134,14 @@ class Network:
                     raise ProtocolError(f"{peer} sent a malformed {header.kind}: {error}") from None
         raise ProtocolError(f"{self._expected(peer, kinds)}, but received {header.kind}.")
 
+    def exchange(self, roles: Sequence[str], message: M) -> dict[str, M]:
+        """One message of this kind from each of `roles`, in their order, this role's included."""
+        for peer in roles:
+            if peer != self.me:
+                self.send(peer, message)
+        kind = type(message)
+        return {role: message if role == self.me else self.receive(role, kind) for role in roles}
+
     def step(self, label: str) -> None:
         """Marks the start of a joint operation. All banks must take the same steps, in order."""
         self._step(label[:MAX_TEXT])

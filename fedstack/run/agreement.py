@@ -41,24 +41,17 @@ def prediction_settings(job: Job) -> dict[str, Any]:
 
 def agree(network: Network, settings: Mapping[str, Any]) -> None:
     mine = _flatten(settings)
-    peers = [role for role in network.roles if role != network.me]
-    for peer in peers:
-        network.send(peer, Terms(mine))
     # If any two roles differ, then every role differs from one of them.
-    received = {peer: network.receive(peer, Terms).settings for peer in peers}
-    for peer, theirs in received.items():
-        if found := _differences(mine, theirs, f"at {network.me}", f"at {peer}"):
+    for peer, theirs in network.exchange(network.roles, Terms(mine)).items():
+        if found := _differences(mine, theirs.settings, f"at {network.me}", f"at {peer}"):
             raise JointError(f"the roles do not agree on the job: {found}")
 
 
 def check_versions(network: Network, banks: Sequence[str], learners: Mapping[str, Learner]) -> None:
     """Banks load plug-ins from their own disks, and must all have the same code."""
     mine = versions(learners)
-    others = [bank for bank in banks if bank != network.me]
-    for bank in others:
-        network.send(bank, Terms(mine))
-    for bank, theirs in [(bank, network.receive(bank, Terms).settings) for bank in others]:
-        if found := _differences(mine, theirs, f"at {network.me}", f"at {bank}"):
+    for bank, theirs in network.exchange(banks, Terms(mine)).items():
+        if found := _differences(mine, theirs.settings, f"at {network.me}", f"at {bank}"):
             raise InputError(f"the banks have different versions of a learner: {found}")
 
 

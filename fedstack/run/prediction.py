@@ -109,11 +109,8 @@ class Predicting:
             pending.replace(target)
 
     def _check_same_run(self, network: Network) -> None:
-        others = [bank for bank in self.job.banks if bank != network.me]
-        for bank in others:
-            network.send(bank, ModelName(self._model.run))
-        runs = {bank: network.receive(bank, ModelName).run for bank in others}
-        if strangers := [bank for bank in others if runs[bank] != self._model.run]:
+        names = network.exchange(self.job.banks, ModelName(self._model.run))
+        if strangers := [bank for bank, name in names.items() if name.run != self._model.run]:
             raise InputError(
                 f"the model parts of {network.me} and {strangers[0]} come from different runs. "
                 "All banks must use the output of the same run"

@@ -200,10 +200,7 @@ class Training:
         """What holds for all banks."""
         kept = {name: checkpoint.run for name, checkpoint in self._checkpoints.kept.items()}
         mine = Opening(self._party.privacy.min_group, secrets.token_hex(16), kept)
-        others = [bank for bank in self.job.banks if bank != self._role]
-        for bank in others:
-            network.send(bank, mine)
-        openings = {self._role: mine} | {bank: network.receive(bank, Opening) for bank in others}
+        openings = network.exchange(self.job.banks, mine)
         # A small group at one bank exposes the others' data, so the strictest bank decides.
         min_group = max(opening.min_group for opening in openings.values())
         if min_group > mine.min_group:

@@ -191,9 +191,5 @@ class Secure:
         self._network.send(AGGREGATOR, Finished())
 
     def _exchange(self, shapes: list[list[int]]) -> dict[str, list[list[int]]]:
-        for bank in self.others(self.me):
-            self._network.send(bank, Shapes(shapes))
-        return {
-            bank: shapes if bank == self.me else self._network.receive(bank, Shapes).shapes
-            for bank in self.banks
-        }
+        received = self._network.exchange(self.banks, Shapes(shapes))
+        return {bank: message.shapes for bank, message in received.items()}
